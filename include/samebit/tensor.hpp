@@ -7,7 +7,8 @@
 
 namespace samebit {
 
-enum class DType : std::uint8_t { f32, f16, bf16 };
+/// Ops compute on the first three. The integers are for tokens, positions, seeds and the codes of weights.
+enum class DType : std::uint8_t { f32, f16, bf16, i32, i64, i8 };
 
 /// A view of memory that the caller owns, on the device that the call names. Strides count elements, and may be zero
 /// or negative. `data` needs the alignment of one element only. Inputs are never written.

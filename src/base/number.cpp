@@ -38,7 +38,7 @@ float decode_f16(std::uint32_t bits) {
 }  // namespace
 
 std::string_view name_of(Format format) {
-  static constexpr std::array<std::string_view, 4> names{"f32", "f16", "bf16", "tf32"};
+  static constexpr std::array<std::string_view, 7> names{"f32", "f16", "bf16", "tf32", "i32", "i64", "i8"};
   return names.at(static_cast<std::size_t>(format));
 }
 

@@ -10,15 +10,25 @@
 namespace samebit {
 
 /// A set of values. Unlike a DType it includes tf32, which is stored as f32.
-enum class Format : std::uint8_t { f32, f16, bf16, tf32 };
+enum class Format : std::uint8_t { f32, f16, bf16, tf32, i32, i64, i8 };
 
-constexpr Format format_of(DType dtype) { return static_cast<Format>(dtype); }
-constexpr DType storage_of(Format format) { return format == Format::tf32 ? DType::f32 : static_cast<DType>(format); }
-constexpr int size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+constexpr bool is_real(DType dtype) { return dtype <= DType::bf16; }
+constexpr Format format_of(DType dtype) {
+  return static_cast<Format>(static_cast<int>(dtype) + (is_real(dtype) ? 0 : 1));
+}
+constexpr DType storage_of(Format format) {
+  if (format == Format::tf32) return DType::f32;
+  return static_cast<DType>(static_cast<int>(format) - (format < Format::tf32 ? 0 : 1));
+}
+constexpr int size_of(DType dtype) {
+  if (is_real(dtype)) return dtype == DType::f32 ? 4 : 2;
+  return dtype == DType::i32 ? 4 : (dtype == DType::i64 ? 8 : 1);
+}
 constexpr int size_of(Format format) { return size_of(storage_of(format)); }
 
 std::string_view name_of(Format format);
 inline std::string_view name_of(DType dtype) { return name_of(format_of(dtype)); }
+/// A real type.
 DType parse_dtype(std::string_view name);
 
 inline std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }

@@ -32,6 +32,7 @@ struct Arithmetic {
   Contract contract = Contract::fma;
   Format operands = Format::f32;  ///< What operands are rounded to first. Never f32 for an `mma-*` contract.
   int k_pieces = 1;
+  bool int_dot = false;  ///< The integer-dot contract of packed weights. The rest is then `fma+ftz`, f32 and 1.
 
   bool operator==(const Arithmetic&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "contract/contract.hpp"
+#include "contract/packed.hpp"
 
 namespace samebit {
 
@@ -23,6 +24,12 @@ struct MatrixView {
   }
 };
 
+/// The RMSNorm that each row of `a` passes through first.
+struct LeadingNorm {
+  MatrixView weight;  ///< [k]: only its column stride is non-zero.
+  float eps = 0;
+};
+
 /// One checked call, with its batch axes merged into one.
 struct MatmulCall {
   std::int64_t batch = 1, m = 0, n = 0, k = 0;
@@ -34,6 +41,9 @@ struct MatmulCall {
   float alpha = 1;
   float beta = 0;
   Arithmetic arithmetic;
+  /// `b.data` then holds the panels of [n, k] weights, for the whole batch. `b` has the type of `a`, and no strides.
+  std::optional<WeightFormat> packed;
+  std::optional<LeadingNorm> norm;
 };
 
 /// The axis of a matrix whose stride is 1.
@@ -57,6 +67,8 @@ struct MatmulProblem {
   OperandLayout a, b, out;
   std::optional<DType> bias, c;
   Arithmetic arithmetic;
+  std::optional<WeightFormat> packed;  ///< `b` is then of the type of `a`, along columns, and aligned to 16 bytes.
+  std::optional<DType> norm;           ///< Of the leading RMSNorm's weight.
 
   bool operator==(const MatmulProblem&) const = default;
 };

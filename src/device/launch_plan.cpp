@@ -29,14 +29,14 @@ LaunchPlan::LaunchPlan(std::shared_ptr<const ir::Program> program, int kernel)
       threads_(kernel_->warps() * warp_size) {
   for (const ir::TensorMap& declared : kernel_->tensor_maps) {
     const ir::GlobalTensor& tensor = program_->interface.tensors[declared.tensor];
-    Map map{
-        .fixed = {.format = declared.format,
-                  .rank = max_tensor_rank,
-                  .box = {static_cast<std::uint32_t>(declared.cols), static_cast<std::uint32_t>(declared.rows), 1, 1},
-                  .swizzle_bytes = declared.swizzle_bytes},
-        .tensor = declared.tensor,
-        .size = static_cast<std::uint64_t>(size_of(tensor.dtype)),
-        .axes = ir::map_axes(declared, tensor)};
+    Map map{.fixed = {.format = declared.format,
+                      .rank = max_tensor_rank,
+                      .box = {static_cast<std::uint32_t>(declared.cols), static_cast<std::uint32_t>(declared.rows),
+                              static_cast<std::uint32_t>(declared.layers), 1},
+                      .swizzle_bytes = declared.swizzle_bytes},
+            .tensor = declared.tensor,
+            .size = static_cast<std::uint64_t>(size_of(tensor.dtype)),
+            .axes = ir::map_axes(declared, tensor)};
     for (std::size_t axis = 0; axis < tensor.extents.size(); ++axis)
       map.extents.at(axis) = Extent(tensor.extents[map.axes.at(axis)]);
     maps_.push_back(map);

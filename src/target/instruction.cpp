@@ -19,6 +19,11 @@ std::vector<MmaInstruction> make_table() {
   const RegisterLayout b16{{{2, col, 1}, {2, col, 8}}, lanes_of_pairs};
   const RegisterLayout a32{{{2, row, 8}, {2, col, 4}}, lanes_of_words};
   const RegisterLayout b32{{{2, col, 4}}, lanes_of_words};
+  const Digits lanes_of_quads{{4, col, 4}, {8, row, 1}};
+  const RegisterLayout a8{{{4, col, 1}, {2, row, 8}, {2, col, 16}}, lanes_of_quads};
+  const RegisterLayout b8{{{4, col, 1}, {2, col, 16}}, lanes_of_quads};
+  const RegisterLayout short_a8{{{4, col, 1}, {2, row, 8}}, lanes_of_quads};
+  const RegisterLayout short_b8{{{4, col, 1}}, lanes_of_quads};
   const RegisterLayout d{{{2, col, 1}, {2, row, 8}}, lanes_of_pairs};
   constexpr Feature mma = Feature::warp_matrix;
   constexpr Feature wgmma = Feature::warpgroup_matrix;
@@ -28,11 +33,18 @@ std::vector<MmaInstruction> make_table() {
     {"mma_f16",    warp,      Format::f16,  mma,   16, 8, 16, 8,   1, a16, b16, d, "mma.sync.aligned.m16n{}k16.row.col.f32.f16.f16.f32"},
     {"mma_bf16",   warp,      Format::bf16, mma,   16, 8, 16, 8,   1, a16, b16, d, "mma.sync.aligned.m16n{}k16.row.col.f32.bf16.bf16.f32"},
     {"mma_tf32",   warp,      Format::tf32, mma,   16, 8, 8,  8,   1, a32, b32, d, "mma.sync.aligned.m16n{}k8.row.col.f32.tf32.tf32.f32"},
+    {"mma_i8",     warp,      Format::i8,   mma,   16, 8, 32, 8,   1, a8,  b8,  d, "mma.sync.aligned.m16n{}k32.row.col.s32.u8.s8.s32"},
+    {"mma_i8_k16", warp,      Format::i8,   mma,   16, 8, 16, 8,   1, short_a8, short_b8, d, "mma.sync.aligned.m16n{}k16.row.col.s32.u8.s8.s32"},
     {"wgmma_f16",  warpgroup, Format::f16,  wgmma, 16, 8, 16, 256, 4, a16, {},  d, "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16"},
     {"wgmma_bf16", warpgroup, Format::bf16, wgmma, 16, 8, 16, 256, 4, a16, {},  d, "wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16"},
     {"wgmma_tf32", warpgroup, Format::tf32, wgmma, 16, 8, 8,  256, 4, a32, {},  d, "wgmma.mma_async.sync.aligned.m64n{}k8.f32.tf32.tf32"},
   };
   // clang-format on
+}
+
+const std::vector<MmaInstruction>& table() {
+  static const std::vector<MmaInstruction> rows = make_table();
+  return rows;
 }
 
 /// Each lane has a run of one row.
@@ -105,9 +117,15 @@ const MmaInstruction* find_cooperative_instruction(const Target& target, int m, 
   return &row->second;
 }
 
+const MmaInstruction* integer_instruction(int k) {
+  for (const MmaInstruction& instruction : table()) {
+    if (instruction.is_integer() && instruction.k == k) return &instruction;
+  }
+  return nullptr;
+}
+
 const MmaInstruction* find_instruction(MmaUnit unit, Format operands) {
-  static const std::vector<MmaInstruction> table = make_table();
-  for (const MmaInstruction& instruction : table) {
+  for (const MmaInstruction& instruction : table()) {
     if (instruction.unit == unit && instruction.operands == operands) return &instruction;
   }
   return nullptr;

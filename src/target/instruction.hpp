@@ -50,6 +50,7 @@ struct MmaInstruction {
 
   [[nodiscard]] bool is_asynchronous() const { return unit == MmaUnit::warpgroup; }
   [[nodiscard]] bool can_transpose_shared() const { return size_of(operands) == 2; }
+  [[nodiscard]] bool is_integer() const { return operands == Format::i8; }  ///< A unsigned, B signed, sums i32.
   [[nodiscard]] bool is_opaque() const { return unit == MmaUnit::cooperative; }
   [[nodiscard]] bool exists_on(const Target& target) const;
   /// Whose chain it follows, in a kernel that flushes subnormals or in one that does not.
@@ -58,6 +59,9 @@ struct MmaInstruction {
 
 /// Null if the unit does not multiply that format.
 const MmaInstruction* find_instruction(MmaUnit unit, Format operands);
+
+/// The warp's product of bytes, 16 or 32 deep.
+const MmaInstruction* integer_instruction(int k);
 
 /// Null if the target does not list that product of one subgroup, or its subgroups cannot make up a warp.
 const MmaInstruction* find_cooperative_instruction(const Target& target, int m, int n, int k, Format operands);

@@ -48,6 +48,7 @@ enum class Attribute : int {
   uses_host_page_tables = 100,
 };
 
+inline constexpr int tensor_map_i32 = 3;
 inline constexpr int tensor_map_f16 = 6;
 inline constexpr int tensor_map_f32 = 7;
 inline constexpr int tensor_map_bf16 = 9;

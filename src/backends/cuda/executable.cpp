@@ -62,7 +62,8 @@ int count_resident_blocks(Gpu& gpu, const LaunchPlan& plan, Function kernel) {
 }
 
 void encode_tensor_map(const TensorMapRequest& request, std::byte* map) {
-  static constexpr std::array types{tensor_map_f32, tensor_map_f16, tensor_map_bf16, tensor_map_tf32};  // By Format.
+  static constexpr std::array types{tensor_map_f32, tensor_map_f16, tensor_map_bf16, tensor_map_tf32,
+                                    tensor_map_i32};  // By Format.
   static constexpr std::array<unsigned, max_tensor_rank> every_element{1, 1, 1, 1};
   const Result result = driver().cuTensorMapEncodeTiled.unchecked(
       map, types.at(static_cast<std::size_t>(request.format)), request.rank, request.data, request.extents.data(),

@@ -37,9 +37,10 @@ std::string define_leaf(const Multiply& op) {
   const MmaInstruction& instruction = *op.instruction;
   const int cols = instruction.is_asynchronous() ? op.cols : 1;
   AsmOperands operands;
-  std::string parameters = "float* d";
+  std::string parameters = instruction.is_integer() ? "int* d" : "float* d";
   std::string transposes;
-  const std::string sum = operands.add_array("+f", "d[{}]", cols * sum_words(instruction));
+  const std::string sum =
+      operands.add_array(instruction.is_integer() ? "+r" : "+f", "d[{}]", cols * sum_words(instruction));
   const auto add_operand = [&](const MmaOperand& operand, const std::string& name, const RegisterLayout& layout) {
     if (const auto* shared = std::get_if<SharedOperand>(&operand)) {
       parameters += ", Descriptor " + name;
@@ -108,7 +109,8 @@ class CudaKernel : public Printer {
     for (std::size_t id = 0; id < interface_.tensors.size(); ++id) {
       const GlobalTensor& tensor = interface_.tensors[id];
       line("{}{}* {};", tensor.use == Use::input ? "const " : "",
-           tensor.dtype == DType::f32 ? "float" : "unsigned short", tensor_name(id));
+           tensor.dtype == DType::f32 ? "float" : (tensor.dtype == DType::i32 ? "int" : "unsigned short"),
+           tensor_name(id));
       if (!tensor.extents.empty()) line("long long {}_strides[{}];", tensor_name(id), tensor.extents.size());
     }
     for (std::size_t id = 0; id < interface_.scalars.size(); ++id) {

@@ -20,25 +20,32 @@ LEAF int quotient(unsigned a, unsigned b) { return a / b; }
 LEAF int modulo(unsigned a, unsigned b) { return a % b; }
 LEAF int shl(unsigned a, int b) { return a << b; }
 LEAF int shr(unsigned a, int b) { return a >> b; }
+LEAF int dot_bytes(int unsigned_bytes, int signed_bytes, int sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+  return sum;
+}
 template <int Modulus>
 LEAF void advance(int& counter) {
   counter = counter + 1 == Modulus ? 0 : counter + 1;
 }
 
 // The compiler never fuses or reorders these.
-#if FLUSHES
-LEAF float add_rn(float a, float b) {
+LEAF float add_ftz(float a, float b) {
   asm("add.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-LEAF float mul_rn(float a, float b) {
+LEAF float mul_ftz(float a, float b) {
   asm("mul.rn.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-LEAF float fma_rn(float a, float b, float c) {
+LEAF float fma_ftz(float a, float b, float c) {
   asm("fma.rn.ftz.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
   return c;
 }
+#if FLUSHES
+LEAF float add_rn(float a, float b) { return add_ftz(a, b); }
+LEAF float mul_rn(float a, float b) { return mul_ftz(a, b); }
+LEAF float fma_rn(float a, float b, float c) { return fma_ftz(a, b, c); }
 #else
 LEAF float add_rn(float a, float b) { return __fadd_rn(a, b); }
 LEAF float mul_rn(float a, float b) { return __fmul_rn(a, b); }
@@ -80,6 +87,7 @@ LEAF float round_tf32(float value) {
   return as_real((value != value ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000);
 }
 
+LEAF int read_i32(const int* from) { return *from; }
 LEAF float read_f32(const float* from) { return *from; }
 LEAF float read_f16(const unsigned short* from) { return widen_f16(*from); }
 LEAF float read_bf16(const unsigned short* from) { return widen_bf16(*from); }
@@ -162,6 +170,10 @@ LEAF void wait_copies() {
 
 LEAF void warp_barrier() { __syncwarp(); }
 LEAF void block_barrier() { __syncthreads(); }
+template <int Role, int Threads>
+LEAF void role_barrier() {
+  asm volatile("bar.sync %0, %1;" : : "n"(Role + 1), "n"(Threads) : "memory");
+}
 
 #if __CUDA_ARCH__ >= 900
 

@@ -221,9 +221,7 @@ bool GlslKernel::unrolls(const For& loop) const {
   bool has_matrices = false;
   for_each_op(loop.body, [&](const Op& op) {
     computes |= std::holds_alternative<Multiply>(op.kind);
-    for_each_node_of(op, kernel_, [&](const Node& node) {
-      computes |= node.fn == Fn::real_add || node.fn == Fn::real_multiply || node.fn == Fn::real_fma;
-    });
+    for_each_node_of(op, kernel_, [&](const Node& node) { computes |= is_real_arithmetic(node.fn); });
     for (const auto& used : references_of(op, kernel_).registers) {
       has_matrices |= kernel_.registers[used.ref->array].opaque.has_value();
     }

@@ -42,6 +42,7 @@ void store4(int word, int64_t to, bool inside) { if (inside) Bytes4(ulong(to)).v
 void store8(ivec2 words, int64_t to, bool inside) { if (inside) Bytes8(ulong(to)).value = words; }
 void store16(ivec4 words, int64_t to, bool inside) { if (inside) Bytes16(ulong(to)).value = words; }
 
+#define read_i32(from) load4(from, true).x
 #define read_f32(from) as_real(load4(from, true).x)
 #define read_f16(from) widen_f16(load2(from, true).x)
 #define read_bf16(from) widen_bf16(load2(from, true).x)

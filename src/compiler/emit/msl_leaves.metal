@@ -77,6 +77,7 @@ template <int bytes> LEAF void store(Words words, threadgroup uchar* to) {
 }
 
 // These use the leaves that follow.
+#define read_i32(from) (*reinterpret_cast<const device int*>(from))
 #define read_f32(from) as_real(*reinterpret_cast<const device int*>(from))
 #define read_f16(from) widen_f16(int(*reinterpret_cast<const device ushort*>(from)))
 #define read_bf16(from) widen_bf16(int(*reinterpret_cast<const device ushort*>(from)))

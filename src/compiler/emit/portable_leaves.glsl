@@ -8,6 +8,13 @@ LEAF int modulo(int a, int b) { return int(uint(a) % uint(b)); }
 LEAF int shl(int a, int b) { return int(uint(a) << b); }
 LEAF int shr(int a, int b) { return int(uint(a) >> b); }
 
+LEAF int byte_product(int unsigned_bytes, int signed_bytes, int shift) {
+  return (shr(unsigned_bytes, shift) & 0xff) * (shl(signed_bytes, 24 - shift) >> 24);
+}
+LEAF int dot_bytes(int a, int b, int sum) {
+  return sum + byte_product(a, b, 0) + byte_product(a, b, 8) + byte_product(a, b, 16) + byte_product(a, b, 24);
+}
+
 LEAF int magnitude_of(float value) { return as_bits(value) & 0x7fffffff; }
 LEAF int sign_of(float value) { return as_bits(value) & ~0x7fffffff; }
 LEAF bool is_nan(float value) { return magnitude_of(value) > 0x7f800000; }
@@ -54,10 +61,10 @@ LEAF float round_tf32(float value) {
   return as_real(shl(is_nan(value) ? 0x3ffff : shift_to_nearest_even(as_bits(value), 13), 13));
 }
 
-#if EMULATES
+#if EMULATES || !FLUSHES
 
-LEAF int operand_magnitude(float value) {
-  return FLUSHES != 0 && magnitude_of(value) < 0x800000 ? 0 : magnitude_of(value);
+LEAF int operand_magnitude(float value, bool flushes) {
+  return flushes && magnitude_of(value) < 0x800000 ? 0 : magnitude_of(value);
 }
 LEAF int exponent_of(int magnitude) { return max(magnitude >> 23, 1); }
 LEAF ulong significand_of(int magnitude) { return ulong(magnitude - ((exponent_of(magnitude) - 1) << 23)); }
@@ -66,18 +73,19 @@ LEAF int top_bit_of_long(ulong bits) {
 }
 
 // The magnitude's bits, given a significand whose leading one is bit 62, and that bit's biased exponent.
-LEAF int round_significand(ulong significand, int exponent) {
-  int field = clamp(exponent, FLUSHES != 0 ? -1 : 1, 254);
+LEAF int round_significand(ulong significand, int exponent, bool flushes) {
+  int field = clamp(exponent, flushes ? -1 : 1, 254);
   int dropped = min(39 + max(field - exponent, 0), 63);
   ulong halfway = ulong(1) << (dropped - 1);
   int bits = (field - 1) * 0x800000 +
              int((significand + halfway - ulong(1) + ((significand >> dropped) & ulong(1))) >> dropped);
   if (exponent > 254) return 0x7f800000;
-  return exponent < -23 || (FLUSHES != 0 && bits < 0x800000) ? 0 : bits;
+  return exponent < -23 || (flushes && bits < 0x800000) ? 0 : bits;
 }
 
-LEAF float fma_rn(float a, float b, float c) {
-  int left = operand_magnitude(a), right = operand_magnitude(b), addend = operand_magnitude(c);
+LEAF float emulated_fma(float a, float b, float c, bool flushes) {
+  int left = operand_magnitude(a, flushes), right = operand_magnitude(b, flushes);
+  int addend = operand_magnitude(c, flushes);
   int product_sign = sign_of(a) ^ sign_of(b);
   bool subtracts = product_sign != sign_of(c);
 
@@ -99,7 +107,7 @@ LEAF float fma_rn(float a, float b, float c) {
   ulong sum = subtracts ? larger - smaller : larger + smaller;
   int top = top_bit_of_long(sum | ulong(1));
   int bits = (product_leads ? product_sign : sign_of(c)) |
-             round_significand(sum << (62 - top), max(product_exponent, other_exponent) + top - 61);
+             round_significand(sum << (62 - top), max(product_exponent, other_exponent) + top - 61, flushes);
 
   if (sum == ulong(0)) bits = 0;
   if (left == 0 || right == 0) bits = addend == 0 ? product_sign & sign_of(c) : as_bits(c);
@@ -112,7 +120,20 @@ LEAF float fma_rn(float a, float b, float c) {
   return as_real(bits);
 }
 
+#endif
+
+#if EMULATES
+LEAF float fma_rn(float a, float b, float c) { return emulated_fma(a, b, c, FLUSHES != 0); }
 LEAF float add_rn(float a, float b) { return fma_rn(a, as_real(0x3f800000), b); }
 LEAF float mul_rn(float a, float b) { return fma_rn(a, b, as_real(~0x7fffffff)); }
+#endif
 
+#if FLUSHES
+LEAF float fma_ftz(float a, float b, float c) { return fma_rn(a, b, c); }
+LEAF float add_ftz(float a, float b) { return add_rn(a, b); }
+LEAF float mul_ftz(float a, float b) { return mul_rn(a, b); }
+#else
+LEAF float fma_ftz(float a, float b, float c) { return emulated_fma(a, b, c, true); }
+LEAF float add_ftz(float a, float b) { return fma_ftz(a, as_real(0x3f800000), b); }
+LEAF float mul_ftz(float a, float b) { return fma_ftz(a, b, as_real(~0x7fffffff)); }
 #endif

@@ -8,7 +8,7 @@
 namespace samebit::ir {
 namespace {
 
-/// {0} to {2} are the arguments, {3} the node's value, and {4} that value as a format's name.
+/// {0} to {2} are the arguments, {3} the node's value, {4} that value as a format's name, and {5} as a mode.
 std::string_view spelling_of(Fn fn, const Spellings& spellings) {
   // clang-format off
   switch (fn) {
@@ -26,21 +26,24 @@ std::string_view spelling_of(Fn fn, const Spellings& spellings) {
     case Fn::minimum:       return "min({0}, {1})";
     case Fn::maximum:       return "max({0}, {1})";
     case Fn::bit_and:       return "({0} & {1})";
+    case Fn::bit_or:        return "({0} | {1})";
     case Fn::bit_xor:       return "({0} ^ {1})";
     case Fn::shift_left:    return "shl({0}, {1})";
     case Fn::shift_right:   return "shr({0}, {1})";
     case Fn::less:          return spellings.less;
     case Fn::equal:         return spellings.equal;
+    case Fn::dot_bytes:     return "dot_bytes({0}, {1}, {2})";
     case Fn::select:        return spellings.select;
     case Fn::shuffle_xor:   return "shuffle_xor({0}, {3})";
-    case Fn::real_add:      return "add_rn({0}, {1})";
-    case Fn::real_multiply: return "mul_rn({0}, {1})";
-    case Fn::real_fma:      return "fma_rn({0}, {1}, {2})";
+    case Fn::real_add:      return "add_{5}({0}, {1})";
+    case Fn::real_multiply: return "mul_{5}({0}, {1})";
+    case Fn::real_fma:      return "fma_{5}({0}, {1}, {2})";
     case Fn::real_maximum:  return "max_real({0}, {1})";
     case Fn::canonical:     return "canonical({0})";
     case Fn::round:         return "round_{4}({0})";
     case Fn::widen:         return "widen_{4}({0})";
     case Fn::pack:          return "pack_{4}({0}, {1})";
+    case Fn::to_real:       return "float({0})";
     case Fn::as_real:       return "as_real({0})";
     case Fn::as_bits:       return "as_bits({0})";
     default:                fail(ErrorKind::internal, "function {} has no spelling", static_cast<int>(fn));
@@ -81,6 +84,7 @@ std::string Printer::text(const Expr& expr) const {
   if (node.fn == Fn::scalar) return "p." + scalar_name(node.value);
   if (node.fn == Fn::variable) return variable_name(node.value);
   if (node.fn == Fn::register_word) return word(node.value, node.args[0]);
+  if (node.fn == Fn::operand_at) return text(node.args[0]);
   if (node.fn == Fn::load) {
     return fmt::format("read_{}({})", samebit::name_of(interface_.tensors[node.value].dtype),
                        element(node.value, node.args));
@@ -89,7 +93,8 @@ std::string Printer::text(const Expr& expr) const {
   for (std::size_t index = 0; index < node.args.size(); ++index) args.at(index) = text(node.args[index]);
   const bool names_format = node.fn == Fn::round || node.fn == Fn::widen || node.fn == Fn::pack;
   return fmt::format(fmt::runtime(spelling_of(node.fn, spellings_)), args[0], args[1], args[2], node.value,
-                     names_format ? samebit::name_of(static_cast<Format>(node.value)) : "");
+                     names_format ? samebit::name_of(static_cast<Format>(node.value)) : "",
+                     node.value == 1 ? "ftz" : "rn");
 }
 
 std::string Printer::bare(const Expr& expr) const {
@@ -273,7 +278,11 @@ void Printer::print(const Fence& op) {
   line("fence_{}();", pick(op.kind, {"async_proxy", "mbarrier_init", "mma_registers"}));
 }
 
-void Printer::print(const Barrier& op) { line("{}_barrier();", pick(op.scope, {"warp", "block", "cluster"})); }
+void Printer::print(const Barrier& op) {
+  if (op.scope != Scope::role) return line("{}_barrier();", pick(op.scope, {"warp", "block", "cluster"}));
+  const std::ptrdiff_t role = section_ - kernel_.role_bodies.data();
+  line("role_barrier<{}, {}>();", role, kernel_.roles.at(role).warps * warp_size);
+}
 
 void Printer::print(const MbarrierInit& op) { line("mbarrier_init({}, {});", barrier(op.barrier), op.arrivals); }
 

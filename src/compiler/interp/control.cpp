@@ -73,6 +73,7 @@ bool Machine::run_cluster(int first_block) {
     has_moved = false;
     for (Warp& warp : warps_) has_moved |= run_until_blocked(warp);
     has_moved |= release_barriers(ir::Scope::warp, 1);
+    has_moved |= release_barriers(ir::Scope::role, kernel_.warps());
     has_moved |= release_barriers(ir::Scope::block, kernel_.warps());
     has_moved |= release_barriers(ir::Scope::cluster, static_cast<int>(warps_.size()));
   }
@@ -107,13 +108,23 @@ bool Machine::run_until_blocked(Warp& warp) {
   return has_moved;
 }
 
+bool Machine::release_barrier(ir::Scope scope, int first_warp, int warps) {
+  const auto first = warps_.begin() + first_warp;
+  if (!std::all_of(first, first + warps, [&](const Warp& warp) { return warp.barrier == scope; })) return false;
+  ordering_.synchronize(first_warp, warps);
+  std::for_each(first, first + warps, [](Warp& warp) { warp.barrier.reset(); });
+  return true;
+}
+
 bool Machine::release_barriers(ir::Scope scope, int warps_each) {
   bool has_released = false;
-  for (auto first = warps_.begin(); first != warps_.end(); first += warps_each) {
-    if (!std::all_of(first, first + warps_each, [&](const Warp& warp) { return warp.barrier == scope; })) continue;
-    ordering_.synchronize(first->id, warps_each);
-    std::for_each(first, first + warps_each, [](Warp& warp) { warp.barrier.reset(); });
-    has_released = true;
+  for (int first = 0; first < std::ssize(warps_); first += warps_each) {
+    if (scope != ir::Scope::role) {
+      has_released |= release_barrier(scope, first, warps_each);
+      continue;
+    }
+    for (const ir::Role& role : kernel_.roles)
+      has_released |= release_barrier(scope, first + role.first_warp, role.warps);
   }
   return has_released;
 }

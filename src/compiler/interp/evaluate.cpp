@@ -7,6 +7,17 @@ namespace samebit::interp {
 using ir::Fault;
 using ir::Fn;
 
+namespace {
+
+Word dot_bytes(Word unsigned_bytes, Word signed_bytes, Word sum) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += static_cast<std::uint8_t>(unsigned_bytes >> shift) * static_cast<std::int8_t>(signed_bytes >> shift);
+  }
+  return sum;
+}
+
+}  // namespace
+
 void Machine::evaluate(Warp& warp, const ir::Node& node, Lanes& result) {
   if (ir::is_integer_function(node.fn)) return evaluate_integer(warp, node, result);
   switch (node.fn) {
@@ -42,6 +53,8 @@ void Machine::evaluate(Warp& warp, const ir::Node& node, Lanes& result) {
     case Fn::as_real:
     case Fn::as_bits:
       return evaluate(warp, *node.args[0], result);
+    case Fn::operand_at:
+      return has_data_ ? evaluate(warp, *node.args[0], result) : evaluate_claim(warp, node, result);
     case Fn::load:
       return evaluate_load(warp, node, result);
     default:
@@ -85,12 +98,23 @@ void Machine::evaluate_real(Warp& warp, const ir::Node& node, Lanes& result) {
   result.is_uniform = false;
   if (node.fn == Fn::select) {
     for (int lane = 0; lane < warp_size; ++lane) result.words[lane] = (*args[(*args[0])[lane] != 0 ? 1 : 2])[lane];
+  } else if (node.fn == Fn::dot_bytes) {
+    for (int lane = 0; lane < warp_size; ++lane)
+      result.words[lane] = has_data_ ? dot_bytes((*args[0])[lane], (*args[1])[lane], (*args[2])[lane]) : 0;
   } else if (node.fn == Fn::shuffle_xor) {
     require_whole_warp(warp, "a shuffle");
     for (int lane = 0; lane < warp_size; ++lane) result.words[lane] = (*args[0])[(lane ^ node.value) & (warp_size - 1)];
   } else {
     domain_.apply(node.fn, node.value, args, result.words);
   }
+}
+
+void Machine::evaluate_claim(Warp& warp, const ir::Node& node, Lanes& result) {
+  Lanes k;
+  evaluate(warp, *node.args[1], k);
+  result.is_uniform = false;
+  const Words* place = &k.spread();
+  domain_.apply(node.fn, 0, {place, place, place}, result.words);
 }
 
 void Machine::evaluate_load(Warp& warp, const ir::Node& node, Lanes& result) {
@@ -105,7 +129,7 @@ void Machine::evaluate_load(Warp& warp, const ir::Node& node, Lanes& result) {
   for_each_lane(warp.mask, [&](int lane) {
     Word element = 0;
     domain_.load(node.value, lanes.of(lane), 1, reinterpret_cast<std::byte*>(&element));
-    result.words[lane] = domain_.widen(tensor.dtype, Format::f32, element);
+    result.words[lane] = is_real(tensor.dtype) ? domain_.widen(tensor.dtype, Format::f32, element) : element;
   });
 }
 

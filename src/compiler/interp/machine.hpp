@@ -102,6 +102,7 @@ class Machine {
   void start(Warp& warp);
   bool enter_next_section(Warp& warp);
   bool run_until_blocked(Warp& warp);
+  bool release_barrier(ir::Scope scope, int first_warp, int warps);
   bool release_barriers(ir::Scope scope, int warps_each);
   void report_deadlock();
   void require_whole_warp(const Warp& warp, std::string_view what);
@@ -122,6 +123,7 @@ class Machine {
   void evaluate(Warp& warp, const ir::Node& node, Lanes& result);
   void evaluate_integer(Warp& warp, const ir::Node& node, Lanes& result);
   void evaluate_real(Warp& warp, const ir::Node& node, Lanes& result);
+  void evaluate_claim(Warp& warp, const ir::Node& node, Lanes& result);
   void evaluate_load(Warp& warp, const ir::Node& node, Lanes& result);
   std::int32_t uniform(Warp& warp, const ir::Expr& expr);
   /// The words from `word` on, for an instruction other than wgmma.
@@ -139,7 +141,8 @@ class Machine {
     const int address = region_offset + offset;
     return swizzle_bytes == 0 ? offset : offset ^ (address >> 3 & (swizzle_bytes - 16));
   }
-  void move_box(const ir::TensorCopy& op, const Coordinates& corner, int block, int offset);
+  void move_layer(const ir::TensorCopy& op, const Coordinates& corner, int block, int offset);
+  void move_box(const ir::TensorCopy& op, Coordinates corner, int block, int offset);
   void execute(Warp& warp, const ir::Load& op);
   void execute(Warp& warp, const ir::Store& op);
   void execute(Warp& warp, const ir::LoadMatrices& op);
@@ -154,6 +157,7 @@ class Machine {
   void gather(Warp& warp, const ir::Multiply& op, Axis side, std::vector<Word>& values);
   void gather_shared(Warp& warp, const ir::SharedOperand& operand, const MmaInstruction& instruction, int first_line,
                      int lines, std::vector<Word>& values);
+  void multiply_integers(Warp& warp, const ir::Multiply& op);
   void multiply_in_each_thread(Warp& warp, const ir::Multiply& op);
   void execute(Warp& warp, const ir::Multiply& op);
 

@@ -201,7 +201,7 @@ void Machine::execute(Warp& warp, const ir::AsyncCopy& op) {
   });
 }
 
-void Machine::move_box(const ir::TensorCopy& op, const Coordinates& corner, int block, int offset) {
+void Machine::move_layer(const ir::TensorCopy& op, const Coordinates& corner, int block, int offset) {
   const ir::TensorMap& map = kernel_.tensor_maps[op.map];
   const ir::GlobalTensor& tensor = interface_.tensors[map.tensor];
   const Coordinates& extents = extents_[map.tensor];
@@ -213,9 +213,9 @@ void Machine::move_box(const ir::TensorCopy& op, const Coordinates& corner, int 
   const int cols_inside = std::min(map.cols, extents[tensor.contiguous_axis] - corner[tensor.contiguous_axis]);
 
   if (op.barrier) {
-    ordering_.write(block, region, offset, map.box_bytes());
+    ordering_.write(block, region, offset, map.rows * row_bytes);
   } else {
-    ordering_.read(block, region, offset, map.box_bytes());
+    ordering_.read(block, region, offset, map.rows * row_bytes);
   }
   std::byte* shared = shared_at(block, region, 0);
   std::vector<Word> line(row_bytes / 4);
@@ -237,6 +237,14 @@ void Machine::move_box(const ir::TensorCopy& op, const Coordinates& corner, int 
       for (Word& word : line) word = domain_.widen(DType::f32, Format::tf32, word);
     }
     for (int byte = 0; byte < row_bytes; byte += 16) std::memcpy(chunk_at(byte), bytes + byte, 16);
+  }
+}
+
+void Machine::move_box(const ir::TensorCopy& op, Coordinates corner, int block, int offset) {
+  const ir::TensorMap& map = kernel_.tensor_maps[op.map];
+  for (int layer = 0; layer < map.layers; ++layer) {
+    if (layer > 0) ++corner[ir::map_axes(map, interface_.tensors[map.tensor])[2]];
+    move_layer(op, corner, block, offset + layer * (map.box_bytes() / map.layers));
   }
 }
 

@@ -110,6 +110,31 @@ void Machine::gather(Warp& warp, const ir::Multiply& op, Axis side, std::vector<
   }
 }
 
+// Integer sums are exact in any order, so there is none to follow without data.
+void Machine::multiply_integers(Warp& warp, const ir::Multiply& op) {
+  const MmaInstruction& instruction = *op.instruction;
+  Words* sums = operand_registers(warp, op.sum, instruction);
+  const Words* a = operand_registers(warp, std::get<ir::RegisterRef>(op.a), instruction);
+  const Words* b = operand_registers(warp, std::get<ir::RegisterRef>(op.b), instruction);
+  if (!has_data_) return;
+  const Holders& holders = holders_of(instruction);
+  const auto byte = [&](const Words* words, const std::vector<Holder>& layout, int lines, int line, int k) {
+    const auto [lane, element] = layout[line % lines * instruction.k + k];
+    return words[line / lines * (lines * instruction.k / (4 * warp_size)) + element / 4][lane] >> (element % 4 * 8);
+  };
+  for (int row = 0; row < op.rows * instruction.m; ++row) {
+    for (int col = 0; col < op.cols * instruction.n; ++col) {
+      const auto [lane, element] = holders.d[row % instruction.m * instruction.n + col % instruction.n];
+      Word& sum =
+          sums[(row / instruction.m * op.cols + col / instruction.n) * ir::sum_words(instruction) + element][lane];
+      for (int k = 0; k < instruction.k; ++k) {
+        sum += static_cast<std::uint8_t>(byte(a, holders.a, instruction.m, row, k)) *
+               static_cast<std::int8_t>(byte(b, holders.b, instruction.n, col, k));
+      }
+    }
+  }
+}
+
 void Machine::multiply_in_each_thread(Warp& warp, const ir::Multiply& op) {
   const MmaInstruction& instruction = *op.instruction;
   Words* sums = operand_registers(warp, op.sum, instruction);
@@ -128,6 +153,7 @@ void Machine::execute(Warp& warp, const ir::Multiply& op) {
   const MmaInstruction& instruction = *op.instruction;
   require_whole_warp(warp, instruction.name);
   if (instruction.unit == MmaUnit::thread) return multiply_in_each_thread(warp, op);
+  if (instruction.is_integer()) return multiply_integers(warp, op);
   gather(warp, op, Axis::row, left_);
   gather(warp, op, Axis::col, right_);
   Words* sums = operand_registers(warp, op.sum, instruction);

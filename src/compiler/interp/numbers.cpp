@@ -31,6 +31,8 @@ Word apply_to_lane(Reals reals, Fn fn, int detail, Word first, Word second, Word
       return bits_of(round_to(static_cast<Format>(detail), a));
     case Fn::widen:
       return bits_of(decode(dtype, first & 0xFFFFU));
+    case Fn::to_real:
+      return bits_of(static_cast<float>(static_cast<std::int32_t>(first)));
     case Fn::pack:
       return encode(dtype, a) | encode(dtype, b) << 16;
     default:
@@ -54,9 +56,9 @@ class Numbers : public Domain {
   }
 
   void apply(Fn fn, int detail, const std::array<const Words*, 3>& args, Words& result) override {
+    const Reals reals{interface_.flushes || (ir::is_real_arithmetic(fn) && detail == 1)};
     for (int lane = 0; lane < warp_size; ++lane) {
-      result[lane] =
-          apply_to_lane({interface_.flushes}, fn, detail, (*args[0])[lane], (*args[1])[lane], (*args[2])[lane]);
+      result[lane] = apply_to_lane(reals, fn, detail, (*args[0])[lane], (*args[1])[lane], (*args[2])[lane]);
     }
   }
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compiler/ir/thread_code.hpp"
+
 namespace samebit::ir {
 
 Expr declare(Interface& interface, Scalar scalar) {
@@ -20,7 +22,7 @@ Expr element_of(const Interface& interface, int tensor, std::vector<Expr> coordi
   for (std::size_t axis = 0; axis < coordinates.size(); ++axis) {
     coordinates[axis] = min(coordinates[axis], extents.at(axis) - 1);
   }
-  return {Fn::load, Type::f32, tensor, std::move(coordinates)};
+  return {Fn::load, is_real(interface.tensors[tensor].dtype) ? Type::f32 : Type::i32, tensor, std::move(coordinates)};
 }
 
 int KernelBuilder::new_variable(std::string name) {
@@ -90,6 +92,15 @@ void KernelBuilder::consume(const Ring& ring, const Body& body) { hold(ring, End
 void KernelBuilder::map(const FragmentTile& to, std::vector<FragmentTile> operands,
                         const std::function<Expr(const Element&)>& value) {
   add(Map{to, std::move(operands), value(Element{})});
+}
+
+void KernelBuilder::per_thread(const Interface& interface, const std::function<void(ThreadCode&)>& body,
+                               bool ends_fill) {
+  ThreadCode code(interface, *this);
+  body(code);
+  PerThread statement = code.finish();
+  statement.ends_fill = ends_fill;
+  add(std::move(statement));
 }
 
 KernelSchedule KernelBuilder::finish() {

@@ -12,7 +12,7 @@ Expr declare(Interface& interface, Scalar scalar);
 /// Returns the tensor's id.
 int declare(Interface& interface, GlobalTensor tensor);
 
-/// One element of a tensor, as f32. Coordinates past the end are clamped.
+/// One element of a tensor, as f32 unless it is an integer. Coordinates past the end are clamped.
 Expr element_of(const Interface& interface, int tensor, std::vector<Expr> coordinates);
 
 /// What a Map's expression can use.
@@ -23,6 +23,8 @@ struct Element {
   /// This element of the Map's operand `index`.
   Expr operator[](int index) const { return {Fn::operand, Type::f32, index}; }
 };
+
+class ThreadCode;
 
 /// Writes a KernelSchedule in the order in which it runs. It checks nothing: that is the verifier's job.
 class KernelBuilder {
@@ -54,15 +56,17 @@ class KernelBuilder {
            const std::function<Expr(const Element&)>& value);
   void fill(const FragmentTile& to, float value) { add(Map{to, {}, real(value)}); }
 
+  void per_thread(const Interface& interface, const std::function<void(ThreadCode&)>& body, bool ends_fill = false);
+
   template <class Kind>
   void add(Kind statement) {
     current_.push_back({std::move(statement)});
   }
 
+  int new_variable(std::string name);
   KernelSchedule finish();
 
  private:
-  int new_variable(std::string name);
   Statements collect(const Body& body);
   void hold(const Ring& ring, End end, const Body& body);
 

@@ -77,6 +77,8 @@ struct Region {
   [[nodiscard]] int panel_cols() const { return swizzle_bytes != 0 ? swizzle_bytes / size_of(dtype) : cols; }
   [[nodiscard]] int panel_bytes() const { return rows * pitch(); }
   [[nodiscard]] int stage_bytes() const { return rows * (row_bytes() + padding_bytes); }
+  /// The bytes from the start of a stage to an element. TMA and wgmma apply the swizzle themselves.
+  [[nodiscard]] Expr offset_of(const Expr& row, const Expr& col, bool swizzled = true) const;
 };
 
 struct Role {

@@ -25,8 +25,8 @@ Expr real_function(Fn fn, std::vector<Expr> args, int value = 0, Type result = T
 }
 
 std::optional<Expr> simplify_with_constant(Fn fn, const Expr& a, int b) {
-  const bool zero_is_identity =
-      fn == Fn::add || fn == Fn::subtract || fn == Fn::bit_xor || fn == Fn::shift_left || fn == Fn::shift_right;
+  const bool zero_is_identity = fn == Fn::add || fn == Fn::subtract || fn == Fn::bit_or || fn == Fn::bit_xor ||
+                                fn == Fn::shift_left || fn == Fn::shift_right;
   if ((b == 0 && zero_is_identity) || (b == 1 && fn == Fn::multiply)) return a;
   if (b == 0 && (fn == Fn::multiply || fn == Fn::bit_and)) return Expr(0);
   if (fn == Fn::divide && is_power_of_two(b)) return a >> std::countr_zero(static_cast<unsigned>(b));
@@ -40,7 +40,8 @@ Expr integer_function(Fn fn, const Expr& a, const Expr& b) {
   const std::optional<int> left = a.constant();
   const std::optional<int> right = b.constant();
   if (left && right) return fold(fn, *left, *right);
-  const bool commutes = fn == Fn::add || fn == Fn::multiply || fn == Fn::bit_and || fn == Fn::bit_xor;
+  const bool commutes =
+      fn == Fn::add || fn == Fn::multiply || fn == Fn::bit_and || fn == Fn::bit_or || fn == Fn::bit_xor;
   if (left && commutes) return integer_function(fn, b, a);
   // A tile's origin and a thread's offset come first and are added once. Grouped the other way, the device's compiler
   // keeps each unrolled offset in a register of its own.
@@ -75,6 +76,7 @@ Expr operator-(const Expr& a, const Expr& b) { return integer_function(Fn::subtr
 Expr operator/(const Expr& a, const Expr& b) { return integer_function(Fn::divide, a, b); }
 Expr operator%(const Expr& a, const Expr& b) { return integer_function(Fn::remainder, a, b); }
 Expr operator&(const Expr& a, const Expr& b) { return integer_function(Fn::bit_and, a, b); }
+Expr operator|(const Expr& a, const Expr& b) { return integer_function(Fn::bit_or, a, b); }
 Expr operator^(const Expr& a, const Expr& b) { return integer_function(Fn::bit_xor, a, b); }
 Expr operator<<(const Expr& a, const Expr& b) { return integer_function(Fn::shift_left, a, b); }
 Expr operator>>(const Expr& a, const Expr& b) { return integer_function(Fn::shift_right, a, b); }
@@ -100,6 +102,19 @@ Expr widen(DType dtype, const Expr& word) { return {Fn::widen, Type::f32, static
 
 Expr pack(DType dtype, const Expr& low, const Expr& high) {
   return real_function(Fn::pack, {low, high}, static_cast<int>(dtype), Type::i32);
+}
+
+Expr dot_bytes(const Expr& unsigned_bytes, const Expr& signed_bytes, const Expr& sum) {
+  expect(Type::i32, {unsigned_bytes, signed_bytes, sum});
+  return {Fn::dot_bytes, Type::i32, 0, {unsigned_bytes, signed_bytes, sum}};
+}
+
+Expr shuffle_xor(const Expr& value, int lanes) { return {Fn::shuffle_xor, value->type, lanes, {value}}; }
+Expr operand_at(const Expr& value, const Expr& k) { return {Fn::operand_at, Type::f32, 0, {value, k}}; }
+
+Expr to_real(const Expr& integer) {
+  expect(Type::i32, {integer});
+  return {Fn::to_real, Type::f32, 0, {integer}};
 }
 
 Expr as_real(const Expr& word) { return {Fn::as_real, Type::f32, 0, {word}}; }

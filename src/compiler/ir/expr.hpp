@@ -38,17 +38,19 @@ enum class Fn : std::uint8_t {
   minimum,
   maximum,
   bit_and,
+  bit_or,
   bit_xor,
   shift_left,
   shift_right,
   less,
   equal,
+  dot_bytes,  ///< args[2], plus the products of the unsigned bytes of args[0] and the signed bytes of args[1].
   // Either type.
   select,
   register_word,  ///< Word args[0] of register array `value`.
   shuffle_xor,    ///< The value of the lane whose index differs by the bits of `value`.
-  load,           ///< The element of tensor `value` at the coordinates in args, as f32.
-  // IEEE f32, rounded to nearest even.
+  load,           ///< The element of tensor `value` at the coordinates in args, as f32 unless it is an integer.
+  // IEEE f32, rounded to nearest even. With a `value` of 1, the first three flush subnormals in any kernel.
   real_add,
   real_multiply,
   real_fma,
@@ -57,8 +59,10 @@ enum class Fn : std::uint8_t {
   round,      ///< To the format `value`.
   widen,      ///< The low half of a word, holding the dtype `value`.
   pack,       ///< Two values rounded to the dtype `value`, the first in the low half.
+  to_real,    ///< The value of an integer of at most 2^24 in magnitude.
   as_real,
   as_bits,
+  operand_at,  ///< args[0], which the author claims to be an operand's element at the k in args[1].
 };
 
 struct Node;
@@ -89,6 +93,8 @@ struct Node {
 
 constexpr bool is_integer_function(Fn fn) { return fn >= Fn::add && fn <= Fn::equal; }
 
+constexpr bool is_real_arithmetic(Fn fn) { return fn >= Fn::real_add && fn <= Fn::real_fma; }
+
 /// Calls `use` with the one definition of an integer function, so that a loop inside `use` is compiled for each.
 template <class Use>
 auto with_integer_function(Fn fn, Use&& use) {
@@ -104,6 +110,7 @@ auto with_integer_function(Fn fn, Use&& use) {
     case Fn::minimum:     return use([](Signed a, Signed b) -> Word { return std::min(a, b); });
     case Fn::maximum:     return use([](Signed a, Signed b) -> Word { return std::max(a, b); });
     case Fn::bit_and:     return use([](Word a, Word b) -> Word { return a & b; });
+    case Fn::bit_or:      return use([](Word a, Word b) -> Word { return a | b; });
     case Fn::bit_xor:     return use([](Word a, Word b) -> Word { return a ^ b; });
     case Fn::shift_left:  return use([](Word a, Word b) -> Word { return a << (b & 31); });
     case Fn::shift_right: return use([](Word a, Word b) -> Word { return a >> (b & 31); });
@@ -126,6 +133,7 @@ Expr operator-(const Expr& a, const Expr& b);
 Expr operator/(const Expr& a, const Expr& b);
 Expr operator%(const Expr& a, const Expr& b);
 Expr operator&(const Expr& a, const Expr& b);
+Expr operator|(const Expr& a, const Expr& b);
 Expr operator^(const Expr& a, const Expr& b);
 Expr operator<<(const Expr& a, const Expr& b);
 Expr operator>>(const Expr& a, const Expr& b);
@@ -140,6 +148,10 @@ Expr canonical(const Expr& value);
 Expr rounded(Format format, const Expr& value);
 Expr widen(DType dtype, const Expr& word);
 Expr pack(DType dtype, const Expr& low, const Expr& high);
+Expr dot_bytes(const Expr& unsigned_bytes, const Expr& signed_bytes, const Expr& sum);
+Expr shuffle_xor(const Expr& value, int lanes);
+Expr operand_at(const Expr& value, const Expr& k);
+Expr to_real(const Expr& integer);
 Expr as_real(const Expr& word);
 Expr as_bits(const Expr& value);
 

@@ -102,7 +102,7 @@ Expr Layout::element_at(const Position<Expr>& offset) const {
 }
 
 std::optional<Layout> make_layout(LayoutKind kind, const Tiling& tiling, int depth) {
-  if (tiling.repeats(Axis::row) == 0 || tiling.repeats(Axis::col) == 0) return std::nullopt;
+  if (kind == LayoutKind::own || tiling.repeats(Axis::row) == 0 || tiling.repeats(Axis::col) == 0) return std::nullopt;
   const MmaInstruction& instruction = *tiling.instruction;
   const Side rows = side_of(tiling, Axis::row);
   const Side cols = side_of(tiling, Axis::col);

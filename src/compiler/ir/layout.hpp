@@ -28,6 +28,7 @@ enum class LayoutKind : std::uint8_t {
   operand_a,    ///< [rows, depth]
   operand_b,    ///< [cols, depth]
   row_vector,   ///< [rows]: held by every thread that holds a part of that row of the accumulator.
+  own,          ///< `depth` elements that only thread code uses. It has no tiling.
 };
 
 /// A row and a column.

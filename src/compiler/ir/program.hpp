@@ -158,7 +158,7 @@ struct Fence {
   FenceKind kind;
 };
 
-enum class Scope : std::uint8_t { warp, block, cluster };
+enum class Scope : std::uint8_t { warp, block, cluster, role };
 
 struct Barrier {
   Scope scope;
@@ -221,9 +221,10 @@ struct TensorMap {
   int row_axis = 0;
   int rows = 0, cols = 0;
   int swizzle_bytes = 0;
+  int layers = 1;  ///< Along the third of `map_axes`.
 
   bool operator==(const TensorMap&) const = default;
-  [[nodiscard]] int box_bytes() const { return rows * cols * size_of(format); }
+  [[nodiscard]] int box_bytes() const { return layers * rows * cols * size_of(format); }
 };
 
 /// A loop that drives a ring. The verifier tries trip counts around its depth.

@@ -5,10 +5,9 @@
 #include <variant>
 #include <vector>
 
-#include "compiler/ir/declarations.hpp"
-#include "compiler/ir/layout.hpp"
+#include "compiler/ir/program.hpp"
 
-// The IR that authors write: whole tiles, roles and pipelines. It has no address or thread in it.
+// The IR that authors write: whole tiles, roles and pipelines, and thread code where no tile will do.
 namespace samebit::ir {
 
 /// A tile in the registers of a role's first warps; any further ones repeat them. One that is tiled by an opaque
@@ -37,6 +36,7 @@ struct GlobalTile {
   std::vector<Expr> origin;
   int row_axis = 0, col_axis = 1;
   std::optional<Expr> col_end;  ///< Columns from this coordinate on count as outside too.
+  int layer_rows = 0;           ///< If not 0, so many rows lie at each coordinate of a tensor's third axis in turn.
 };
 
 struct SharedTile {
@@ -44,9 +44,10 @@ struct SharedTile {
   bool transposed = false;  ///< The tile's rows are the region's columns.
   Position<Expr> origin;
   std::optional<Expr> stage;  ///< By default, the stage of its ring that the role acquired last.
+  bool repeats = false;       ///< The region's rows repeat, so that it can stand for a taller tile.
 
   [[nodiscard]] SharedTile at(const Expr& row, const Expr& col) const {
-    return {region, transposed, origin + Position<Expr>{row, col}, stage};
+    return {region, transposed, origin + Position<Expr>{row, col}, stage, repeats};
   }
 };
 
@@ -142,8 +143,21 @@ struct Synchronize {
   bool within_warp = false;  ///< Else it is for the whole block.
 };
 
+/// What each thread of the role does, as a ThreadCode has written it. Its register arrays are the fragments.
+struct PerThread {
+  struct Stage {
+    std::string region;
+    int variable = 0;  ///< Takes the stage that the role acquired last.
+  };
+
+  Block body;
+  std::vector<Stage> stages;
+  std::vector<Expr> counts;  ///< Of the loops whose length follows from the scalars. The verifier tries a few trips.
+  bool ends_fill = false;    ///< In a lockstep ring's producer: it runs once the step's loads have had time to land.
+};
+
 struct Statement {
-  std::variant<Loop, When, AsRole, Acquire, Release, Copy, Mma, MmaWait, Map, Reduce, Synchronize> kind;
+  std::variant<Loop, When, AsRole, Acquire, Release, Copy, Mma, MmaWait, Map, Reduce, Synchronize, PerThread> kind;
 };
 
 struct KernelSchedule {

@@ -25,6 +25,10 @@ LoweringContext::LoweringContext(const Interface& interface, const KernelSchedul
              .variables = source.variables},
       findings_(findings) {
   for (const Fragment& fragment : source.fragments) {
+    if (fragment.kind == LayoutKind::own) {
+      new_registers(fragment.name, fragment.dtype, fragment.depth);
+      continue;
+    }
     const std::optional<Layout> layout = make_layout(fragment.kind, fragment.tiling, fragment.depth);
     new_registers(fragment.name, fragment.dtype, layout ? ceil_div(layout->size() * size_of(fragment.dtype), 4) : 0);
     if (layout && fragment.tiling.instruction->is_opaque()) {

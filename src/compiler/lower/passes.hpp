@@ -11,6 +11,7 @@ void lower_fragment_store(LoweringContext& context, const Registers& from, const
 void lower_opaque_load(LoweringContext& context, const Registers& to, const Tile& from);
 void lower_opaque_store(LoweringContext& context, const Registers& from, const Copy& copy);
 void lower_mma(LoweringContext& context, const Mma& mma);
+void lower_per_thread(LoweringContext& context, const PerThread& statement);
 void lower_map(LoweringContext& context, const Map& map);
 void lower_reduce(LoweringContext& context, const Reduce& reduce);
 

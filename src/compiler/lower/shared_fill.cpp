@@ -65,8 +65,8 @@ void fill_by_tensor_copy(LoweringContext& context, const SharedView& to, const G
   if (from.tile.col_end) refuse(Fault::operand_mismatch, region.name, "TMA stops only at the end of a tensor");
 
   const int shares = copy.multicast ? context.source.work.cluster : 1;
-  const int boxes = ceil_div(region.rows / shares, max_box_rows);
-  if (boxes == 0 || region.rows % (shares * boxes * 8) != 0) {
+  const int boxes = from.tile.layer_rows != 0 ? 1 : ceil_div(region.rows / shares, max_box_rows);
+  if (boxes == 0 || region.rows % (shares * boxes * (from.tile.layer_rows != 0 ? from.tile.layer_rows : 8)) != 0) {
     refuse(Fault::operand_mismatch, region.name, "{} rows do not split into {} shares of whole 8-row groups",
            region.rows, shares);
   }
@@ -154,8 +154,14 @@ int tensor_map_for(LoweringContext& context, const GlobalView& global, const Sha
                    int rows) {
   const Region& region = shared.region;
   if (region.padding_bytes != 0) refuse(Fault::illegal_swizzle, region.name, "TMA cannot pad rows");
-  const TensorMap map{global.id,           format, global.tensor_axis(shared.outer_axis()), rows, region.panel_cols(),
-                      region.swizzle_bytes};
+  const int layers = global.tile.layer_rows != 0 ? rows / global.tile.layer_rows : 1;
+  const TensorMap map{global.id,
+                      format,
+                      global.tensor_axis(shared.outer_axis()),
+                      rows / layers,
+                      region.panel_cols(),
+                      region.swizzle_bytes,
+                      layers};
   std::vector<TensorMap>& maps = context.kernel.tensor_maps;
   const auto index = static_cast<std::size_t>(std::find(maps.begin(), maps.end(), map) - maps.begin());
   if (index == maps.size()) maps.push_back(map);

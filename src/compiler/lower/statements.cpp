@@ -74,6 +74,7 @@ void PipelineLowering::lower(const Statement& statement) {
                         },
                         [&](const Map& kind) { lower_map(context_, kind); },
                         [&](const Reduce& kind) { lower_reduce(context_, kind); },
+                        [&](const PerThread& kind) { lower_per_thread(context_, kind); },
                         [&](const Synchronize& kind) {
                           context_.emit(Barrier{kind.within_warp ? Scope::warp : Scope::block});
                         },

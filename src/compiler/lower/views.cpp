@@ -8,7 +8,8 @@ GlobalView::GlobalView(const LoweringContext& context, const GlobalTile& tile)
     : tile(tile), id(context.tensor_id(tile.tensor)), tensor(context.interface.tensors[id]) {
   const std::size_t rank = tensor.extents.size();
   if (tile.origin.size() != rank || static_cast<std::size_t>(tile.row_axis) >= rank ||
-      static_cast<std::size_t>(tile.col_axis) >= rank || tile.row_axis == tile.col_axis) {
+      static_cast<std::size_t>(tile.col_axis) >= rank || tile.row_axis == tile.col_axis ||
+      (tile.layer_rows != 0 && rank != 3)) {
     refuse(Fault::malformed, tensor.name, "a tile needs an origin on all {} axes, and two of them to lie along", rank);
   }
 }
@@ -17,7 +18,12 @@ int GlobalView::width_along(Axis axis) const { return is_contiguous_along(axis) 
 
 GlobalRef GlobalView::at(const Position<Expr>& position) const {
   GlobalRef ref{id, tile.origin, tensor.extents};
-  ref.coordinates[tile.row_axis] = ref.coordinates[tile.row_axis] + position.row;
+  const int rows = tile.layer_rows;
+  ref.coordinates[tile.row_axis] = ref.coordinates[tile.row_axis] + (rows == 0 ? position.row : position.row % rows);
+  if (rows != 0) {
+    Expr& layer = ref.coordinates[3 - tile.row_axis - tile.col_axis];
+    layer = layer + position.row / rows;
+  }
   ref.coordinates[tile.col_axis] = ref.coordinates[tile.col_axis] + position.col;
   if (tile.col_end) ref.ends[tile.col_axis] = min(ref.ends[tile.col_axis], *tile.col_end);
   return ref;
@@ -44,23 +50,7 @@ int SharedView::width_along(Axis axis) const {
 SharedRef SharedView::locate(const Position<Expr>& position, bool swizzle) const {
   const Position<Expr> place = tile.origin + position;
   const Expr& row = place[outer_axis()];
-  const Expr byte = place[inner_axis()] * size_of(region.dtype);
-  const int span = region.swizzle_bytes;
-  if (span == 0) return {id, stage_, row * region.pitch() + byte};
-  const bool has_panels = region.row_bytes() > span;
-  const Expr panel = has_panels ? byte / span * region.panel_bytes() : 0;
-  const Expr within = has_panels ? byte % span : byte;
-  const Expr permutation = swizzle ? row / (128 / span) % (span / 16) * 16 : 0;
-  return {id, stage_, panel + row * span + (within ^ permutation)};
-}
-
-Store store_values(Address to, DType dtype, const std::vector<Expr>& values) {
-  Store store{std::move(to), {}, static_cast<int>(values.size()) * size_of(dtype)};
-  for (std::size_t index = 0; index < values.size(); index += 4 / size_of(dtype)) {
-    const Expr& next = index + 1 < values.size() ? values[index + 1] : real(0);
-    store.words.push_back(dtype == DType::f32 ? as_bits(values[index]) : pack(dtype, values[index], next));
-  }
-  return store;
+  return {id, stage_, region.offset_of(tile.repeats ? row % region.rows : row, place[inner_axis()], swizzle)};
 }
 
 }  // namespace samebit::ir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/ir/thread_code.hpp"
 #include "compiler/lower/context.hpp"
 
 namespace samebit::ir {
@@ -44,8 +45,5 @@ class SharedView {
 
   Expr stage_;
 };
-
-/// Rounds adjacent values to `dtype` and stores them in one access.
-Store store_values(Address to, DType dtype, const std::vector<Expr>& values);
 
 }  // namespace samebit::ir

@@ -31,7 +31,7 @@ Interval of_unsigned_function(Fn fn, const Interval& a, const Interval& b) {
   if (fn == Fn::divide && b.low > 0) return {a.low / b.high, a.high / b.low};
   if (fn == Fn::divide || fn == Fn::remainder || fn == Fn::bit_and) return {0, a.high};
   if (!b.is_natural()) return {};
-  if (fn == Fn::bit_xor) return {0, a.high | all_bits_of(b.high)};
+  if (fn == Fn::bit_xor || fn == Fn::bit_or) return {0, a.high | all_bits_of(b.high)};
   if (b.high > 31) return {};
   if (fn == Fn::shift_right) return {a.low >> b.high, a.high >> b.low};
   return {a.low << b.low, a.high << b.high};

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/verify/checks.hpp"
 
 namespace samebit::ir {
@@ -59,8 +61,9 @@ class OperandCheck {
       findings_.add(Fault::misaligned, tensor.name, "TMA needs a contiguous axis and 16-byte alignment");
     }
     if (storage_of(map.format) != tensor.dtype || region.dtype != tensor.dtype || row_bytes % 16 != 0 ||
-        std::max(map.rows, map.cols) > max_box_extent || std::min(map.rows, map.cols) < 1 ||
-        map.row_axis == tensor.contiguous_axis || static_cast<std::size_t>(map.row_axis) >= tensor.extents.size()) {
+        std::max({map.rows, map.cols, map.layers}) > max_box_extent || std::min({map.rows, map.cols, map.layers}) < 1 ||
+        (map.layers > 1 && tensor.extents.size() < 3) || map.row_axis == tensor.contiguous_axis ||
+        static_cast<std::size_t>(map.row_axis) >= tensor.extents.size()) {
       findings_.add(Fault::operand_mismatch, region.name, "TMA cannot move a box of {} x {} of {}", map.rows, map.cols,
                     tensor.name);
     }
@@ -74,7 +77,7 @@ class OperandCheck {
     const MmaInstruction& instruction = *op.instruction;
     const RegisterArray& sum = kernel_.registers[op.sum.array];
     const bool is_one_issue = op.rows == 1 && op.cols * instruction.n <= instruction.max_n;
-    if (sum.type != Type::f32 || op.rows < 1 || op.cols < 1 ||
+    if ((sum.type == Type::i32) != instruction.is_integer() || op.rows < 1 || op.cols < 1 ||
         (instruction.is_asynchronous() && (!is_one_issue || !std::holds_alternative<SharedOperand>(op.b)))) {
       findings_.add(Fault::operand_mismatch, sum.name, "{} cannot add {} x {} outputs into it", instruction.name,
                     op.rows * instruction.m, op.cols * instruction.n);

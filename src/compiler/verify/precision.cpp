@@ -114,8 +114,7 @@ class PrecisionCheck {
     Values inputs;
     for (const Expr& arg : expr->args) inputs.merge(values_of(arg, operands, place));
     if (expr->fn == Fn::round || expr->fn == Fn::pack) return rounded_to(static_cast<Format>(id), inputs, place);
-    const bool computes = expr->fn == Fn::real_add || expr->fn == Fn::real_multiply || expr->fn == Fn::real_fma;
-    return computes ? computed_from(inputs) : inputs;
+    return is_real_arithmetic(expr->fn) ? computed_from(inputs) : inputs;
   }
 
   Values computed_from(const Values& inputs) {

@@ -53,7 +53,7 @@ class Provenance : public interp::Domain {
     const bool is_operand = interface_.reduction && tensor.reduction_axis >= 0;
     const Word tag = is_operand ? 1 + first[tensor.reduction_axis] : 0;
     const Word step = is_operand && tensor.reduction_axis == tensor.contiguous_axis ? 1 : 0;
-    if (tensor.dtype == DType::f32) return write_run<Word>(to, count, tag, step);
+    if (size_of(tensor.dtype) == 4) return write_run<Word>(to, count, tag, step);
     write_run<std::uint16_t>(to, count, tag, step);
   }
 
@@ -61,7 +61,7 @@ class Provenance : public interp::Domain {
     const GlobalTensor& tensor = interface_.tensors[id];
     Memory& memory = memories_[id];
     const std::size_t start = memory.index_of(first);
-    const bool is_short = tensor.dtype != DType::f32;
+    const bool is_short = size_of(tensor.dtype) == 2;
     for (std::ptrdiff_t index = 0; index < count; ++index) {
       const Word tag = is_short ? lengthen(read<std::uint16_t>(from + 2 * index)) : read<Word>(from + 4 * index);
       if (memory.writer[start + index] != 0)
@@ -70,15 +70,21 @@ class Provenance : public interp::Domain {
       if (tensor.use == Use::scratch) memory.tags[start + index] = tag;
       if (tag == unwritten) {
         findings_.add(Fault::read_before_write, tensor.name, "it is written from a register that nothing has set");
-      } else if (tensor.use == Use::output && tag != whole_) {
+      } else if (interface_.reduction && tensor.use == Use::output && tag != whole_) {
         findings_.add(Fault::k_order, tensor.name, "at K = {}, an element is not the sum over all of K", k_);
       }
     }
   }
 
-  void apply(Fn fn, int /*detail*/, const std::array<const Words*, 3>& args, Words& result) override {
+  void apply(Fn fn, int detail, const std::array<const Words*, 3>& args, Words& result) override {
     const Words& a = *args[0];
     const Words& b = *args[1];
+    if (fn == Fn::operand_at) {
+      for (int lane = 0; lane < warp_size; ++lane) result[lane] = a[lane] < static_cast<Word>(k_) ? 1 + a[lane] : 0;
+      return;
+    }
+    // Neither an integer nor the arithmetic of a fused row op is part of the reduction.
+    if (fn == Fn::to_real || (interface_.reduction && is_real_arithmetic(fn) && detail == 1)) return result.fill(0);
     // The lanes of an accumulator nearly always have one tag.
     const auto is_level = [](const Words* words) {
       return std::equal(words->begin() + 1, words->end(), words->begin());
@@ -208,7 +214,7 @@ class Provenance : public interp::Domain {
         findings_.add(Fault::read_before_write, tensor.name, "it is read where no earlier kernel has written it");
       }
       const Word tag = tensor.use == Use::scratch ? memory.tags[index] : whole_;
-      const Word element = tensor.dtype == DType::f32 ? tag : shorten(tag);
+      const Word element = size_of(tensor.dtype) == 4 ? tag : shorten(tag);
       std::memcpy(to, &element, size_of(tensor.dtype));
     }
   }

@@ -18,6 +18,9 @@ Feature feature_of(const Op& op) {
                                [](const LoadMatrices&) { return Feature::warp_matrix; },
                                [](const TensorCopy&) { return Feature::tensor_copy; },
                                [](const MbarrierInit&) { return Feature::tensor_copy; },
+                               [](const Barrier& barrier) {
+                                 return barrier.scope == Scope::role ? Feature::warp_roles : Feature::none;
+                               },
                                [](const Multiply& multiply) { return multiply.instruction->feature; },
                                [](const auto&) { return Feature::none; }},
                     op.kind);

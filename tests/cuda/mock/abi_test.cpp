@@ -72,6 +72,7 @@ static_assert(same(Attribute::max_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_M
 static_assert(same(Attribute::uses_host_page_tables, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES));
 
 static_assert(tensor_map_bytes == sizeof(CUtensorMap) && alignof(Launch) >= alignof(CUtensorMap));
+static_assert(tensor_map_i32 == CU_TENSOR_MAP_DATA_TYPE_INT32);
 static_assert(tensor_map_f16 == CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
 static_assert(tensor_map_f32 == CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
 static_assert(tensor_map_bf16 == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16);
