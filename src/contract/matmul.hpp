@@ -68,7 +68,7 @@ struct MatmulProblem {
   std::optional<DType> bias, c;
   Arithmetic arithmetic;
   std::optional<WeightFormat> packed;  ///< `b` is then of the type of `a`, along columns, and aligned to 16 bytes.
-  std::optional<DType> norm;           ///< Of the leading RMSNorm's weight.
+  std::optional<OperandLayout> norm;   ///< Of the leading RMSNorm's weight, as a matrix of one row.
 
   bool operator==(const MatmulProblem&) const = default;
 };

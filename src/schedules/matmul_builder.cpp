@@ -10,20 +10,6 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace): this file is written in the IR.
 
-/// Where a block's tile starts, or one of its elements is.
-struct Place {
-  Expr batch, m, n;
-};
-
-/// The contract's epilogue, up to the rounding that the store does.
-Expr epilogue(const MatmulProblem& problem, const MatmulInterface& in, const Expr& sum, const Place& at) {
-  Expr value = sum * in.alpha;
-  if (problem.bias) value = value + element_of(in.declared, in.bias, {at.n});
-  if (problem.c) value = fma(in.beta, element_of(in.declared, in.c, {at.batch, at.m, at.n}), value);
-  value = value + real(0);
-  return problem.out.dtype == DType::f32 ? canonical(value) : value;
-}
-
 /// A loader keeps a ring of a and b tiles full; the math warps drain it in ascending K.
 class ProductKernel {
  public:
@@ -179,8 +165,8 @@ class ProductKernel {
               .engine = config_.staged ? Engine::tensor_copy : Engine::threads,
               .staging = design_.staging ? design_.staging->name : ""};
     const Element element;
-    const Place at{tile_.batch, tile_.m + (is_swapped ? element.col : element.row),
-                   tile_.n + (is_swapped ? element.row : element.col)};
+    const MatmulPlace at{tile_.batch, tile_.m + (is_swapped ? element.col : element.row),
+                         tile_.n + (is_swapped ? element.row : element.col)};
     Map finish{sum_, {sum_}, epilogue(problem_, in_, element[0], at)};
     if (config_.is_cooperative()) {
       if (!config_.split) copy.value = finish.value;
@@ -199,7 +185,7 @@ class ProductKernel {
   const MatmulConfig& config_;
   const MatmulInterface& in_;
   KernelBuilder kernel_;
-  Place tile_;
+  MatmulPlace tile_;
   Expr piece_;
   std::string math_;
   SharedTile a_, b_;
@@ -207,7 +193,7 @@ class ProductKernel {
   FragmentTile sum_;
 };
 
-Expr sum_of_pieces(const MatmulInterface& in, const Place& at, int first, int count) {
+Expr sum_of_pieces(const MatmulInterface& in, const MatmulPlace& at, int first, int count) {
   if (count == 1) return element_of(in.declared, in.partials, {at.batch, at.m, at.n, first});
   const Expr right = sum_of_pieces(in, at, first + count / 2, count / 2);
   return sum_of_pieces(in, at, first, count / 2) + select(less(first + count / 2, in.pieces), right, real(0));
@@ -224,7 +210,7 @@ KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& 
   kernel.role("adder", warps);
   const FragmentTile result = kernel.fragment("result", DType::f32, LayoutKind::accumulator, tiling);
   kernel.map(result, {}, [&](const Element& element) {
-    const Place at{batch, m + element.row, n + element.col};
+    const MatmulPlace at{batch, m + element.row, n + element.col};
     return epilogue(problem, in, sum_of_pieces(in, at, 0, problem.arithmetic.k_pieces), at);
   });
   kernel.add(Copy{GlobalTile{"out", {batch, m, n}, 1, 2}, result});
@@ -232,11 +218,6 @@ KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& 
 }
 
 }  // namespace
-
-Expr epilogue_of(const MatmulProblem& problem, const MatmulInterface& in, const Expr& sum, const Expr& batch,
-                 const Expr& m, const Expr& n) {
-  return epilogue(problem, in, sum, {batch, m, n});
-}
 
 ir::Schedule build_matmul(const MatmulProblem& problem, const MatmulDesign& design) {
   const MatmulInterface in(problem, design.config);

@@ -33,6 +33,9 @@ struct MatmulConfig {
   int copiers = 0;       ///< Further warps that only help to fill the ring, in lockstep.
   std::array<int, 3> instruction{};  ///< M, N and K of a cooperative product; zeros for any other.
   int prefetch = 1;                  ///< Steps whose loads are in flight at once, when they pass through registers.
+  bool direct =
+      false;  ///< Packed weights wait in the ring as they are, and are decoded into the instruction's operand.
+  std::array<int, 2> resident{};  ///< The most M and K of an `a` that stays in shared memory; zeros if it is streamed.
 
   bool operator==(const MatmulConfig&) const = default;
 
@@ -41,6 +44,7 @@ struct MatmulConfig {
   /// The instruction computes the transposed product.
   [[nodiscard]] bool is_swapped() const { return family == MatmulFamily::skinny || swap; }
   [[nodiscard]] bool is_cooperative() const { return instruction[0] != 0; }
+  [[nodiscard]] bool keeps_a() const { return resident[0] != 0; }
   /// That multiply.
   [[nodiscard]] int warps() const { return warps_m * warps_n; }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/arguments.hpp"
 #include "compiler/ir/declarations.hpp"
 #include "contract/matmul.hpp"
 #include "schedules/matmul_config.hpp"
@@ -13,9 +14,21 @@ struct MatmulInterface {
   ir::Interface declared;
   ir::Expr batch, m, n, k;
   ir::Expr a_batch, b_batch;  ///< 1 for an operand that the whole batch shares: TMA takes no stride of 0.
-  ir::Expr alpha, beta;
+  ir::Expr alpha, beta, eps;
   ir::Expr pieces, piece_length;
-  int bias = 0, c = 0, partials = 0;  ///< Tensor ids.
+  /// Tensor ids. A packed `b` is [panels along N, slots along K, 16 rows].
+  int a = 0, b = 0, out = 0, bias = 0, c = 0, partials = 0, norm_weight = 0;
 };
+
+/// Where a block's tile starts, or one of its elements is.
+struct MatmulPlace {
+  ir::Expr batch, m, n;
+};
+
+/// What the output at that place holds before its last rounding.
+ir::Expr epilogue(const MatmulProblem& problem, const MatmulInterface& in, const ir::Expr& sum, const MatmulPlace& at);
+
+/// The scalars of every schedule of the problem, with the real ones left at 0.
+decltype(Arguments::scalars) scalars_of(const MatmulProblem& problem);
 
 }  // namespace samebit

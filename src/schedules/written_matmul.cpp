@@ -7,7 +7,6 @@
 #include "compiler/ir/builder.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/verify/checks.hpp"
-#include "schedules/matmul_builder.hpp"
 #include "schedules/matmul_interface.hpp"
 
 namespace samebit::written {
@@ -207,7 +206,7 @@ class Translation {
   void add(const Store& store) {
     const ir::FragmentTile& sum = sums_[store.sum];
     kernel_.map(sum, {sum}, [&](const ir::Element& element) {
-      return epilogue_of(problem_, in_, element[0], matrix_, first_m_ + element.row, first_n_ + element.col);
+      return epilogue(problem_, in_, element[0], {matrix_, first_m_ + element.row, first_n_ + element.col});
     });
     kernel_.add(ir::Copy{ir::GlobalTile{"out", {matrix_, first_m_, first_n_}, 1, 2}, sum});
   }
