@@ -1,25 +1,24 @@
 #include "cli/json.hpp"
 #include "cli/meter.hpp"
-#include "cli/problem.hpp"
 #include "tune/report.hpp"
 
 namespace samebit::cli {
 namespace {
 
-std::vector<MatmulCheck> check_all(const Workload& workload) {
+std::vector<Check> check_all(const Workload& workload) {
   Meter meter;
-  std::vector<MatmulCheck> checks;
+  std::vector<Check> checks;
   for (std::size_t i = 0; i < workload.items.size(); ++i) {
     meter.begin(workload.task("checking", i, i, workload.items.size()));
-    checks.push_back(check_matmul(workload.context, workload.items[i].problem, meter.progress()));
+    checks.push_back(workload.items[i].job->check(meter.progress()));
   }
   return checks;
 }
 
-std::string text_of(const Workload& workload, const std::vector<MatmulCheck>& checks) {
+std::string text_of(const Workload& workload, const std::vector<Check>& checks) {
   ItemTable table({">schedules", "rows rerun at m", ">against reference", "sha256", "bits"});
   for (std::size_t i = 0; i < checks.size(); ++i) {
-    const MatmulCheck& check = checks[i];
+    const Check& check = checks[i];
     std::string batch_sizes;
     for (const std::int64_t m : check.batch_sizes)
       batch_sizes += fmt::format("{}{}", batch_sizes.empty() ? "" : ",", m);
@@ -30,11 +29,11 @@ std::string text_of(const Workload& workload, const std::vector<MatmulCheck>& ch
   return workload.title() + table.text();
 }
 
-Exit report_failures(const Workload& workload, const std::vector<MatmulCheck>& checks) {
+Exit report_failures(const Workload& workload, const std::vector<Check>& checks) {
   Exit status = Exit::done;
   for (std::size_t i = 0; i < checks.size(); ++i) {
     for (const CheckFailure& failure : checks[i].failures) {
-      say(fmt::format("{}, schedule {}: {}", problem_text(workload.items[i].spec), failure.schedule, failure.detail));
+      say(fmt::format("{}, schedule {}: {}", workload.items[i].spec->text(), failure.schedule, failure.detail));
       if (status != Exit::bits_differ) status = failure.wrong_bits ? Exit::bits_differ : Exit::device_failure;
     }
   }
@@ -45,13 +44,13 @@ Exit report_failures(const Workload& workload, const std::vector<MatmulCheck>& c
 
 Exit check(const Options& options, Context& context) {
   const Workload workload(options, context);
-  const std::vector<MatmulCheck> checks = check_all(workload);
+  const std::vector<Check> checks = check_all(workload);
   print(options.json ? json_text(workload, checks) : text_of(workload, checks));
   const Exit status = report_failures(workload, checks);
   if (status == Exit::done && !options.json) {
     std::size_t runs = 0;
     std::int64_t outputs = 0;
-    for (const MatmulCheck& result : checks) {
+    for (const Check& result : checks) {
       runs += result.schedules.size();
       outputs += result.reference_outputs;
     }

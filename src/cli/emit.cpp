@@ -1,9 +1,8 @@
 #include "base/error.hpp"
 #include "cli/commands.hpp"
-#include "cli/problem.hpp"
+#include "cli/op.hpp"
 #include "cli/text.hpp"
 #include "ops/context.hpp"
-#include "ops/matmul_emission.hpp"
 
 namespace samebit::cli {
 namespace {
@@ -21,20 +20,18 @@ Context& generating_device(const Options& options) {
 }  // namespace
 
 Exit emit(const Options& options) {
-  const Settings settings = parse_problem(options.subject);
-  const MatmulSpec spec = spec_of(settings, options.contract);
+  const std::shared_ptr<const Spec> spec = parse_spec(options.subject, options.contract);
   Context* device = options.target.empty() ? &generating_device(options) : nullptr;
   const Target& target = device != nullptr ? *device->backend().target() : find_target(options.target);
   // A device has to earn the contract, and its matrix unit may follow another than its target expects.
-  const auto probed = device != nullptr ? std::optional(problem_of(*device, spec).arithmetic.contract) : std::nullopt;
+  const auto probed = device != nullptr ? std::optional(spec->job(*device)->arithmetic().contract) : std::nullopt;
 
-  const Verified verified = compile_schedule(target, spec, options.schedule);
+  const Verified verified = spec->compile(target, options.schedule);
   if (!options.json) {
     print(options.ir ? print_ir(verified) : emit_source(verified));
     return Exit::done;
   }
-  const MatmulOptions scales = MatmulSettings(settings, options.contract).options;
-  Emission emission = matmul_emission(plan_of(target, spec, scales.alpha, scales.beta), target);
+  Emission emission = spec->emission(target);
   emission.contract = probed;
   emission.as_ir = options.ir;
   print(emitted_json(verified, emission));

@@ -1,23 +1,21 @@
 #include "cli/json.hpp"
 
 #include "cli/json_values.hpp"
-#include "cli/problem.hpp"
 #include "io/quantities.hpp"
 
 namespace samebit::cli {
 namespace {
 
 Json json_of(const Item& item) {
-  return {{"problem", problem_text(item.spec)},
-          {"contract", name_of(item.problem.arithmetic.contract)},
-          {"layers", or_null(item.layers)},
-          {"count", item.count},
-          {"m", item.spec.m},
-          {"n", item.spec.n},
-          {"k", item.spec.k}};
+  Json json{{"problem", item.spec->text()},
+            {"contract", contract_name(item.job->arithmetic())},
+            {"layers", or_null(item.layers)},
+            {"count", item.count}};
+  for (const auto& [axis, extent] : item.spec->extents()) json[axis] = extent;
+  return json;
 }
 
-Json json_of(const Item& /*item*/, const MatmulCheck& check) {
+Json json_of(const Item& /*item*/, const Check& check) {
   const auto failure_json = [](const CheckFailure& failure) -> Json {
     return {{"schedule", failure.schedule}, {"wrong_bits", failure.wrong_bits}, {"detail", failure.detail}};
   };
@@ -30,11 +28,12 @@ Json json_of(const Item& /*item*/, const MatmulCheck& check) {
           {"failures", array_of(check.failures, failure_json)}};
 }
 
-Json json_of(const Item& item, const MatmulTiming& timing) {
+Json json_of(const Item& item, const Timing& timing) {
+  const Work work = item.job->work(item.job->default_schedule());
   return {{"schedule", timing.schedule},
           {"seconds", timing.seconds},
-          {"flops_per_second", item.flops() / timing.seconds},
-          {"bytes_per_second", item.bytes() / timing.seconds}};
+          {"flops_per_second", work.flops / timing.seconds},
+          {"bytes_per_second", work.bytes / timing.seconds}};
 }
 
 template <class Result>
@@ -83,7 +82,7 @@ std::string json_text(const std::vector<DeviceReport>& devices) {
 
 std::string json_text(const RunReport& run) {
   return text_of({{"device", run.device},
-                  {"contract", name_of(run.arithmetic.contract)},
+                  {"contract", contract_name(run.arithmetic)},
                   {"operands", name_of(run.arithmetic.operands)},
                   {"k_pieces", run.arithmetic.k_pieces},
                   {"file", run.file},
@@ -92,12 +91,12 @@ std::string json_text(const RunReport& run) {
                   {"sha256", run.sha256}});
 }
 
-std::string json_text(const Workload& workload, const std::vector<MatmulCheck>& checks) {
+std::string json_text(const Workload& workload, const std::vector<Check>& checks) {
   const bool ok = std::all_of(checks.begin(), checks.end(), [](const auto& check) { return check.failures.empty(); });
   return workload_text(workload, {{"ok", ok}}, checks);
 }
 
-std::string json_text(const Workload& workload, const std::vector<MatmulTiming>& timings) {
+std::string json_text(const Workload& workload, const std::vector<Timing>& timings) {
   return workload_text(workload, Json::object(), timings);
 }
 
@@ -113,10 +112,10 @@ Json identity_json(const std::vector<std::pair<std::string, std::string>>& field
 std::string json_text(const std::vector<ScheduleReport>& schedules) {
   return text_of(array_of(schedules, [&](const ScheduleReport& schedule) -> Json {
     const Identity& identity = schedule.identity;
-    return {{"name", schedule.listing.name},
+    return {{"name", schedule.name},
             {"family", schedule.listing.family},
             {"default", schedule.is_default},
-            {"tuned", schedule.listing.tuned},
+            {"tuned", schedule.tuned},
             {"workspace_bytes", schedule.listing.workspace_bytes},
             {"identity", or_null(identity.is_built ? hex(identity.digest()) : "")},
             {"kernels", array_of(identity.kernels, [](const auto& kernel) { return identity_json(kernel.fields); })}};

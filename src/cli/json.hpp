@@ -7,8 +7,7 @@
 #include "cli/workload.hpp"
 #include "device/identity.hpp"
 #include "io/host_tensor.hpp"
-#include "ops/matmul_check.hpp"
-#include "ops/matmul_tuning.hpp"
+#include "ops/tuning.hpp"
 
 // What `--json` prints, but for tune/report_json.hpp. Scripts depend on these fields: add to them, and never rename or
 // remove one.
@@ -33,15 +32,17 @@ struct RunReport {
 };
 
 struct ScheduleReport {
-  ScheduleListing listing;
-  bool is_default = false;
+  std::string name;
+  Spec::Listing listing;
   Identity identity;
+  bool is_default = false;
+  bool tuned = false;  ///< It is the device's stored winner.
 };
 
 std::string json_text(const std::vector<DeviceReport>& devices);
 std::string json_text(const RunReport& run);
-std::string json_text(const Workload& workload, const std::vector<MatmulCheck>& checks);
-std::string json_text(const Workload& workload, const std::vector<MatmulTiming>& timings);
+std::string json_text(const Workload& workload, const std::vector<Check>& checks);
+std::string json_text(const Workload& workload, const std::vector<Timing>& timings);
 std::string json_text(const std::vector<ScheduleReport>& schedules);
 
 }  // namespace samebit::cli

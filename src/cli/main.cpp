@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
+#include "cli/op.hpp"
 #include "cli/text.hpp"
 #include "ops/context.hpp"
 
@@ -95,12 +96,13 @@ class CommandLine {
 
   void add_run() {
     CLI::App& app = add("run", "Run an op on tensors from files", run);
-    app.add_option("OP", options_.subject, "matmul")->required();
-    app.add_option("--in", options_.inputs, "a, b, bias or c: from safetensors, .npy or a model's folder")
+    app.add_option("OP", options_.subject, op_names())->required();
+    app.add_option("--in", options_.inputs,
+                   "Such as a and b, or x and weight: from safetensors, .npy or a model's folder")
         ->type_name("NAME=FILE[:TENSOR]")
         ->allow_extra_args(false)
         ->take_all();
-    app.add_option("--set", options_.settings, "trans_a, trans_b, alpha, beta, out_dtype, compute or k_pieces")
+    app.add_option("--set", options_.settings, "Such as trans_b=1 or eps=1e-5; an unknown key lists the op's own")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false)
         ->take_all();

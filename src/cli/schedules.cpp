@@ -1,19 +1,17 @@
 #include "cli/json.hpp"
 #include "cli/meter.hpp"
-#include "cli/problem.hpp"
-#include "schedules/matmul.hpp"
 
 namespace samebit::cli {
 namespace {
 
 std::string table_of(const std::vector<ScheduleReport>& reports) {
   Table table({"schedule", "family", "instruction", ">threads", ">shared bytes", ">workspace bytes", "source", "note"});
-  for (const auto& [listing, is_default, identity] : reports) {
+  for (const auto& [name, listing, identity, is_default, tuned] : reports) {
     std::string note = is_default ? "default" : "";
-    if (listing.tuned) note += note.empty() ? "tuned" : ", tuned";
+    if (tuned) note += note.empty() ? "tuned" : ", tuned";
     const KernelIdentity& kernel = identity.kernels.front();
     const auto unless_zero = [](const std::string& number) { return number == "0" ? "" : number; };
-    table.add({listing.name, listing.family, kernel["instruction"], unless_zero(kernel["threads"]),
+    table.add({name, listing.family, kernel["instruction"], unless_zero(kernel["threads"]),
                unless_zero(kernel["shared_bytes"]), unless_zero(std::to_string(listing.workspace_bytes)),
                kernel["source_sha256"].substr(0, 12), note});
   }
@@ -33,49 +31,46 @@ std::string text_of(const Identity& identity) {
   return text;
 }
 
-using Identify = std::function<Identity(const std::string& schedule)>;
-
-/// All of the listings, or the one that was named. A legal name need not be among them.
-std::vector<ScheduleReport> reports_of(const std::vector<ScheduleListing>& listings, const ScheduleListing& named,
-                                       const Identify& identify) {
+/// All of the names, or the one that was asked for. A legal name need not be among them.
+std::vector<ScheduleReport> reports_for(const std::vector<std::string>& names, const std::string& asked) {
   std::vector<ScheduleReport> reports;
-  for (const ScheduleListing& listing : listings) {
-    if (named.name.empty() || listing.name == named.name)
-      reports.push_back({listing, &listing == listings.data(), identify(listing.name)});
+  for (const std::string& name : asked.empty() ? names : std::vector{asked}) {
+    reports.push_back({.name = name, .is_default = !names.empty() && name == names.front()});
   }
-  if (reports.empty() && !named.name.empty()) reports.push_back({named, false, identify(named.name)});
   return reports;
 }
 
-std::vector<ScheduleReport> reports_on(const Target& target, const MatmulSpec& spec, const std::string& name) {
-  const Identify identify = [&](const std::string& each) { return identity_of(compile_schedule(target, spec, each)); };
-  ScheduleListing named{name};
-  if (!name.empty()) {
-    named.family = gpu_matmul_family(name);
-    named.workspace_bytes = gpu_matmul_workspace_bytes(problem_of(target, spec), name);
+std::vector<ScheduleReport> reports_on(const Target& target, const Spec& spec, const std::string& asked) {
+  std::vector<ScheduleReport> reports = reports_for(spec.schedules(target), asked);
+  for (ScheduleReport& report : reports) {
+    report.identity = identity_of(spec.compile(target, report.name));
+    report.listing = spec.listing(target, report.name);
   }
-  return reports_of(list_schedules(target, spec), named, identify);
+  return reports;
 }
 
-/// Only a schedule that was named is compiled.
-std::vector<ScheduleReport> reports_on(Context& context, const MatmulSpec& spec, const std::string& name) {
-  const MatmulProblem problem = problem_of(context, spec);
-  MatmulKernels& kernels = context.kernels();
-  ScheduleListing named{name};
-  if (!name.empty()) {
-    named.name = context.routes().schedule({problem, name, MatmulRoutes::any_workspace});
-    named.family = context.backend().target() == nullptr ? "cpu" : gpu_matmul_family(name);
-    named.workspace_bytes = kernels.workspace_bytes(problem, name);
+/// Only a schedule that was asked for is compiled.
+std::vector<ScheduleReport> reports_on(Context& context, const Spec& spec, const std::string& asked) {
+  const std::shared_ptr<const Job> job = spec.job(context);
+  const Router& router = context.router();
+  const std::string winner = router.winner(*job);
+  std::vector<ScheduleReport> reports =
+      reports_for(router.schedules(*job), asked.empty() ? "" : router.schedule({*job, asked, any_workspace}));
+  for (ScheduleReport& report : reports) {
+    const std::string& name = report.name;
+    report.identity = job->identity(name, !asked.empty());
+    report.listing = {context.backend().target() == nullptr ? "cpu" : job->work(name).family,
+                      job->workspace_bytes(name)};
+    report.tuned = name == winner;
   }
-  return reports_of(list_schedules(context, spec), named,
-                    [&](const std::string& each) { return kernels.identity(problem, each, !name.empty()); });
+  return reports;
 }
 
 std::vector<ScheduleReport> reports_of(const Options& options) {
-  const MatmulSpec spec = parse_spec(options.subject, options.contract);
+  const std::shared_ptr<const Spec> spec = parse_spec(options.subject, options.contract);
   const Meter meter("verifying schedules");
-  if (!options.target.empty()) return reports_on(find_target(options.target), spec, options.schedule);
-  return reports_on(context_of(Device(options.device)), spec, options.schedule);
+  if (!options.target.empty()) return reports_on(find_target(options.target), *spec, options.schedule);
+  return reports_on(context_of(Device(options.device)), *spec, options.schedule);
 }
 
 }  // namespace

@@ -5,10 +5,9 @@
 #include "base/files.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/meter.hpp"
-#include "cli/problem.hpp"
 #include "cli/tune_request.hpp"
 #include "cli/tune_text.hpp"
-#include "ops/matmul_tuning.hpp"
+#include "ops/tuning.hpp"
 #include "tune/report_html.hpp"
 #include "tune/report_json.hpp"
 
@@ -18,9 +17,9 @@ namespace {
 /// The budget covers the time since `start`, when the device was not yet probed.
 TuneReport tune_workload(const Workload& workload, const TuneRequest& request, const Interrupt& interrupt,
                          double start) {
-  std::vector<CountedMatmul> problems;
-  problems.reserve(workload.items.size());
-  for (const Item& item : workload.items) problems.push_back({item.problem, static_cast<double>(item.count)});
+  std::vector<CountedJob> jobs;
+  jobs.reserve(workload.items.size());
+  for (const Item& item : workload.items) jobs.push_back({item.job, static_cast<double>(item.count)});
   Meter meter("tuning");
   const auto begin = [&](std::size_t item, std::size_t position, std::size_t total) {
     meter.begin(workload.task("tuning", item, position, total));
@@ -28,8 +27,8 @@ TuneReport tune_workload(const Workload& workload, const TuneRequest& request, c
   TuneOptions options = request.options;
   options.budget_seconds = std::max(start + options.budget_seconds - steady_seconds(), 0.0);
   options.stop = &interrupt.flag();
-  TuneReport report = tune_matmuls(workload.context, problems, options,
-                                   {.shard = request.shard, .begin = begin, .progress = meter.progress()});
+  TuneReport report = tune_jobs(workload.context, jobs, options,
+                                {.shard = request.shard, .begin = begin, .progress = meter.progress()});
   report.options.budget_seconds = request.options.budget_seconds;
   report.elapsed_seconds = steady_seconds() - start;
   return report;
@@ -39,11 +38,11 @@ ReportLabels labels_of(const Workload& workload, const Shard& shard) {
   const DeviceInfo& device = workload.context.backend().info();
   ReportLabels labels{workload.name, device.name, device.model, device.toolchain, shard};
   for (const Item& item : workload.items) {
-    labels.tasks.push_back({.problem = problem_text(item.spec),
-                            .contract = std::string(name_of(item.problem.arithmetic.contract)),
+    labels.tasks.push_back({.problem = item.spec->text(),
+                            .contract = std::string(contract_name(item.job->arithmetic())),
                             .layers = item.layers,
                             .count = item.count,
-                            .extents = {{"m", item.spec.m}, {"n", item.spec.n}, {"k", item.spec.k}}});
+                            .extents = item.spec->extents()});
   }
   return labels;
 }

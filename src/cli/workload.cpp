@@ -6,8 +6,8 @@
 #include <set>
 #include <sstream>
 
+#include "cli/matmul_problem.hpp"
 #include "cli/meter.hpp"
-#include "cli/problem.hpp"
 #include "cli/trace_workload.hpp"
 #include "io/model.hpp"
 #include "tune/report.hpp"
@@ -34,7 +34,7 @@ std::vector<Item> items_of(const Model& model, std::int64_t max_batch, const std
     if (layer.bias) spec.bias = layer.dtype;
     for (const std::int64_t m : batch_ladder(max_batch)) {
       spec.m = m;
-      items.push_back({layer.name, layer.count, spec});
+      items.push_back({layer.name, layer.count, matmul_spec(spec)});
     }
   }
   return items;
@@ -69,12 +69,14 @@ Table::Row joined(Table::Row first, const Table::Row& second) {
   return first;
 }
 
-/// Its `KEY=VALUE` pairs other than m, n and k.
-std::vector<std::string> settings_of(const MatmulSpec& spec) {
-  std::istringstream text(problem_text(spec));
-  std::vector<std::string> pairs;
-  for (std::string pair; std::getline(text, pair, ',');) pairs.push_back(pair);
-  return {pairs.begin() + 3, pairs.end()};
+/// Its op, then its `KEY=VALUE` pairs other than the extents.
+std::vector<std::string> settings_of(const Spec& spec) {
+  std::istringstream text(spec.text());
+  std::vector<std::string> words(1);
+  std::getline(text, words.front(), ':');
+  for (std::string pair; std::getline(text, pair, ',');) words.push_back(pair);
+  words.erase(words.begin() + 1, words.begin() + 1 + std::ssize(spec.extents()));
+  return words;
 }
 
 /// Runs `work`, and puts the place in a shapes file before the message of what it throws.
@@ -94,20 +96,16 @@ std::vector<Item> items_of(const Shapes& shapes, const std::string& file, const 
   std::vector<Item> items;
   std::map<std::pair<std::string, std::string>, std::size_t> places;
   for (const ShapeRow& row : shapes.rows) {
-    const MatmulSpec spec = at_line(file, row.line, [&] { return spec_of(row.problem, contract); });
-    const auto [place, is_new] = places.try_emplace({row.name, problem_text(spec)}, items.size());
+    const auto spec = at_line(file, row.line, [&] { return spec_of(row.problem, contract); });
+    const auto [place, is_new] = places.try_emplace({row.name, spec->text()}, items.size());
     if (is_new) items.push_back({.layers = row.name, .count = 0, .spec = spec, .line = row.line});
     items[place->second].count += row.count;
   }
   return items;
 }
 
-double Item::flops() const { return 2.0 * static_cast<double>(spec.batch) * spec.m * spec.n * spec.k; }
-
-double Item::bytes() const {
-  const auto matrix = [&](double rows, double cols, DType dtype) { return spec.batch * rows * cols * size_of(dtype); };
-  return matrix(spec.m, spec.k, spec.a) + matrix(spec.k, spec.n, spec.b) + matrix(spec.m, spec.n, spec.out) +
-         (spec.c ? matrix(spec.m, spec.n, *spec.c) : 0);
+std::string_view contract_name(const Arithmetic& arithmetic) {
+  return arithmetic.int_dot ? "int-dot" : name_of(arithmetic.contract);
 }
 
 Workload::Workload(const Options& options, Context& device) : context(device), name(options.subject) {
@@ -116,24 +114,14 @@ Workload::Workload(const Options& options, Context& device) : context(device), n
   items = items_named(name, options.max_batch > 0 ? options.max_batch : defaults.max_batch, options.contract,
                       context.name());
   const Meter meter("probing " + context.name());
-  for (Item& item : items) {
-    const MatmulProblem dense = at_line(name, item.line, [&] { return problem_of(context, item.spec); });
-    if (!item.keeps_layouts) item.problem = dense;
-    item.problem.arithmetic = dense.arithmetic;
-  }
+  for (Item& item : items) item.job = at_line(name, item.line, [&] { return item.spec->job(context); });
 }
 
 std::string Workload::title() const {
   std::set<std::string> arithmetics;
   for (const Item& item : items) {
-    const Arithmetic& arithmetic = item.problem.arithmetic;
-    std::string types(name_of(item.spec.a));
-    if (item.spec.b != item.spec.a) types += fmt::format(" x {}", name_of(item.spec.b));
-    const Format operands = arithmetic.operands;
-    if (operands != Format::f32 && (operands != format_of(item.spec.a) || operands != format_of(item.spec.b))) {
-      types += fmt::format(" as {}", name_of(operands));
-    }
-    arithmetics.insert(fmt::format(", {} under contract {}", types, name_of(arithmetic.contract)));
+    const Arithmetic arithmetic = item.job->arithmetic();
+    arithmetics.insert(fmt::format(", {} under contract {}", item.spec->types(arithmetic), contract_name(arithmetic)));
   }
   std::string text = fmt::format("{} on {} ({})", name, context.name(), context.backend().info().model);
   for (const std::string& arithmetic : arithmetics) text += arithmetic;
@@ -141,27 +129,36 @@ std::string Workload::title() const {
 }
 
 std::string Workload::task(std::string_view verb, std::size_t item, std::size_t position, std::size_t total) const {
-  const MatmulSpec& spec = items[item].spec;
-  return fmt::format("{} shape {}/{}, {}x{}x{}", verb, position + 1, total, spec.m, spec.n, spec.k);
+  std::string shape;
+  for (const auto& [axis, extent] : items[item].spec->extents())
+    shape += fmt::format("{}{}", shape.empty() ? "" : "x", extent);
+  return fmt::format("{} shape {}/{}, {}", verb, position + 1, total, shape);
 }
 
 std::string ItemTable::text() const {
   constexpr std::size_t longest_name = 60;
   std::map<std::string, std::size_t> uses;
+  Table::Row axes;
   bool counts = false;
   for (const auto& [item, cells] : rows_) {
-    for (const std::string& setting : settings_of(item.spec)) ++uses[setting];
+    for (const std::string& setting : settings_of(*item.spec)) ++uses[setting];
+    for (const auto& [axis, extent] : item.spec->extents()) {
+      if (std::ranges::count(axes, '>' + axis) == 0) axes.push_back('>' + axis);
+    }
     counts |= !item.layers.empty() || item.count != 1;
   }
-  Table table(joined({"layers", ">count", ">m", ">n", ">k", "settings"}, headings_));
+  Table table(joined(joined({"layers", ">count"}, axes), joined({"settings"}, headings_)));
   for (const auto& [item, cells] : rows_) {
     std::string own;
-    for (const std::string& setting : settings_of(item.spec)) {
+    for (const std::string& setting : settings_of(*item.spec)) {
       if (uses[setting] < rows_.size()) own += (own.empty() ? "" : ",") + setting;
     }
-    table.add(joined({shortened(item.layers, longest_name), counts ? std::to_string(item.count) : "",
-                      std::to_string(item.spec.m), std::to_string(item.spec.n), std::to_string(item.spec.k), own},
-                     cells));
+    Table::Row extents(axes.size());
+    for (const auto& [axis, extent] : item.spec->extents()) {
+      extents[std::ranges::find(axes, '>' + axis) - axes.begin()] = std::to_string(extent);
+    }
+    const Table::Row origin{shortened(item.layers, longest_name), counts ? std::to_string(item.count) : ""};
+    table.add(joined(joined(origin, extents), joined({own}, cells)));
   }
   return table.text();
 }

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/op.hpp"
 #include "cli/text.hpp"
 #include "io/shapes_file.hpp"
 #include "ops/context.hpp"
-#include "ops/matmul_spec.hpp"
 
 namespace samebit::cli {
 
@@ -15,14 +15,13 @@ namespace samebit::cli {
 struct Item {
   std::string layers;      ///< Empty for a lone problem.
   std::int64_t count = 1;  ///< Calls in one pass through the model.
-  MatmulSpec spec;
-  MatmulProblem problem;
-  std::size_t line = 0;        ///< In a shapes file.
-  bool keeps_layouts = false;  ///< The problem came from a real call, whose strides the spec cannot spell.
-
-  [[nodiscard]] double flops() const;
-  [[nodiscard]] double bytes() const;
+  std::shared_ptr<const Spec> spec;
+  std::shared_ptr<const Job> job;  ///< Once the item is in a workload.
+  std::size_t line = 0;            ///< In a shapes file.
 };
+
+/// That of the contract, or `int-dot`.
+std::string_view contract_name(const Arithmetic& arithmetic);
 
 /// What `tune`, `check` and `bench` work on: the options' WORKLOAD on one device.
 struct Workload {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -63,7 +64,8 @@ void gather(const Box& box) {
   constexpr std::int64_t cached_elements = 4096;
   if (box.axes[box.rank - 1].from_step != box.size && box.count() > cached_elements)
     return box.halve(&Box::Axis::extent, gather);
-  box.size == 4 ? copy_along<4>(box, 0, box.from, box.to) : copy_along<2>(box, 0, box.from, box.to);
+  static constexpr std::array by_size{copy_along<1>, copy_along<2>, copy_along<4>, copy_along<8>};
+  by_size.at(std::countr_zero(static_cast<unsigned>(box.size)))(box, 0, box.from, box.to);
 }
 
 /// Fetches whole spans, unless they are large and mostly gaps.

@@ -7,6 +7,16 @@
 #include "io/host_tensor.hpp"
 
 namespace samebit {
+namespace {
+
+DType any_dtype(std::string_view name) {
+  for (const DType dtype : {DType::i32, DType::i64, DType::i8}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return parse_dtype(name);
+}
+
+}  // namespace
 
 using trace_format::Kind;
 
@@ -124,7 +134,7 @@ TracedSchedule TraceReader::read_schedule(Body& body) const {
 
 TracedTensor TraceReader::read_tensor(Body& body) const {
   std::string name = body.text();
-  const DType dtype = parse_dtype(body.text());
+  const DType dtype = any_dtype(body.text());
   const std::uint64_t flags = body.number();
   const auto* address = reinterpret_cast<const void*>(body.number());
   Shape shape, strides;

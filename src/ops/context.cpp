@@ -14,7 +14,8 @@ Context::Context(std::shared_ptr<Hardware> hardware, const std::filesystem::path
       kernels_(kernels ? std::move(kernels)
                        : matmul_kernels_for(backend(), hardware_->library, store_.binaries(), mode() == Mode::frozen)),
       probes_(backend(), *kernels_),
-      routes_(*this) {}
+      router_(*this),
+      routes_(*this, router_) {}
 
 std::vector<ContractOffer> contract_offers(Context& context) {
   const Target* target = context.backend().target();

@@ -8,15 +8,17 @@
 
 #include "base/gate.hpp"
 #include "device/backend.hpp"
-#include "ops/matmul_kernels.hpp"
-#include "ops/matmul_routes.hpp"
+#include "ops/matmul_job.hpp"
 #include "ops/policy.hpp"
 #include "ops/probe.hpp"
+#include "ops/router.hpp"
 #include "ops/variant_choices.hpp"
 #include "samebit/device.hpp"
 #include "tune/store.hpp"
 
 namespace samebit {
+
+struct RowDispatch;
 
 /// What the contexts of one device share, whatever their stores and modes.
 struct Hardware {
@@ -44,9 +46,11 @@ class Context {
   Backend& backend() { return *hardware_->backend; }
   KernelLibrary& library() { return hardware_->library; }
   Store& store() { return store_; }
-  MatmulKernels& kernels() { return *kernels_; }
   Probes& probes() { return probes_; }
+  Router& router() { return router_; }
+  MatmulKernels& kernels() { return *kernels_; }
   MatmulRoutes& routes() { return routes_; }
+  RowDispatch& rows() { return *rows_; }
   VariantChoices& variant_choices() { return variant_choices_; }
   /// Held while timing, since two measurements on one device would spoil each other. Calls never wait for it.
   Gate& timing_mutex() { return hardware_->timing; }
@@ -57,7 +61,9 @@ class Context {
   Store store_;
   std::unique_ptr<MatmulKernels> kernels_;
   Probes probes_;
+  Router router_;
   MatmulRoutes routes_;
+  std::shared_ptr<RowDispatch> rows_;
   VariantChoices variant_choices_;
 };
 

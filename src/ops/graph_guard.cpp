@@ -26,7 +26,8 @@ class GraphGuard::State final : public Watcher {
   void note(const ObservedCall& call) override {
     const std::lock_guard lock(mutex_);
     if (has_ended_) return;
-    if (std::ranges::count(arithmetics_, call.arithmetic) == 0) arithmetics_.push_back(call.arithmetic);
+    if (call.arithmetic && std::ranges::count(arithmetics_, *call.arithmetic) == 0)
+      arithmetics_.push_back(*call.arithmetic);
     for (const TracedRoute& route : call.traced.routes) {
       launches_ += route.blocks.size();
       hashers_[0].add(route.portable);

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/warn.hpp"
 #include "ops/arithmetic.hpp"
 #include "ops/context.hpp"
 #include "ops/matmul.hpp"
@@ -17,7 +16,6 @@
 #include "ops/matmul_tuning.hpp"
 #include "ops/observation.hpp"
 #include "tune/options.hpp"
-#include "tune/report_json.hpp"
 
 namespace samebit {
 namespace {
@@ -119,46 +117,17 @@ std::vector<TunedMatmul::Advice> advice_of(const TuneResult& result) {
   return found;
 }
 
-ReportLabels labels_of(Context& context) {
-  const DeviceInfo& info = context.backend().info();
-  return {.device = info.name, .device_model = info.model, .toolchain = info.toolchain};
-}
-
-/// Empty if nothing more is to be searched.
-std::string why_unfinished(const TuneResult& result) {
-  if (result.status == Status::over_class_limit) return "max_classes was reached";
-  if (result.status == Status::out_of_scope) return "the scope leaves out matmul";
-  return result.detail;
-}
-
 TunedMatmul tune_call(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
-                      const MatmulOptions& options, TuneOptions tuning, bool with_fewer_rows) {
+                      const MatmulOptions& options, const TuneOptions& tuning, bool with_fewer_rows) {
   check_options(tuning);
   const Deadline deadline(tuning.budget_seconds);
   const Question call(device, a, b, out, options);
   if (call.is_empty) return {.winner = call.context.kernels().default_schedule(call.problem)};
   const std::vector<CountedMatmul> workload =
       with_fewer_rows ? call.ladder() : std::vector<CountedMatmul>{{call.problem}};
-  // The device's probe may have compiled.
-  const double budget_seconds = std::exchange(tuning.budget_seconds, deadline.seconds_left());
-  TuneReport report = tune_matmuls(call.context, workload, tuning);
-  report.options.budget_seconds = budget_seconds;
-
-  const TuneResult& asked = report.classes.front();
-  TunedMatmul tuned{.winner = asked.winner,
-                    .seconds = asked.winner_seconds,
-                    .from_store = true,
-                    .advice = advice_of(asked),
-                    .report = report_json(report, labels_of(call.context))};
-  for (const TuneResult& result : report.classes) {
-    for (const std::string& warning : result.warnings) warn_once(warning);
-    if (result.status == Status::failed) fail(ErrorKind::device, "tuning {}: {}", result.tuning_class, result.detail);
-    tuned.from_store = tuned.from_store && result.status == Status::stored;
-    if (const std::string why = why_unfinished(result); tuned.cut_short.empty() && !why.empty()) {
-      tuned.cut_short = &result == &asked ? why : fmt::format("{}: {}", result.tuning_class, why);
-    }
-  }
-  return tuned;
+  const TunedCalls tuned = tune_for_caller(call.context, jobs_of(call.context, workload), tuning, deadline);
+  return {tuned.first.winner, tuned.first.winner_seconds, tuned.from_store,
+          tuned.cut_short,    advice_of(tuned.first),     tuned.report};
 }
 
 }  // namespace

@@ -1,21 +1,16 @@
 #include "ops/matmul_check.hpp"
 
-#include <array>
 #include <map>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "ops/matmul_testbed.hpp"
-#include "tune/parallel.hpp"
 
 namespace samebit {
 namespace {
 
 /// About a tenth of a second of the scalar reference.
 constexpr std::int64_t reference_products = 1 << 23;
-
-/// Either side of the sizes at which schedules change.
-constexpr std::array<std::int64_t, 5> other_batch_sizes{1, 2, 17, 33, 130};
 
 /// Some rows of a problem, moved to other places in a matmul of another M whose remaining rows are NaN.
 class MovedRows {
@@ -63,47 +58,6 @@ class MovedRows {
   std::map<std::int64_t, std::int64_t> sources_;  ///< From a row here to the row of the problem that it holds.
 };
 
-/// Records what `find_fault` returns or throws, so that one schedule's failure does not hide the others'.
-template <class FindFault>
-void examine(MatmulCheck& check, const std::string& schedule, const FindFault& find_fault) {
-  try {
-    if (const std::optional<std::string> fault = find_fault()) check.failures.push_back({schedule, true, *fault});
-  } catch (const Error& error) {
-    check.failures.push_back({schedule, false, error.what()});
-  }
-}
-
-void check_schedules(MatmulCheck& check, MatmulKernels& kernels, const MatmulProblem& problem, Testbed& testbed,
-                     const Progress& progress) {
-  const std::size_t count = check.schedules.size();
-  std::vector<MatmulKernel> loaded(count);
-  std::vector<std::string> errors(count);
-  const auto compile = [&](std::size_t index) {
-    try {
-      loaded[index] = kernels.load(problem, check.schedules[index]);
-    } catch (const Error& error) {
-      errors[index] = error.what();
-    }
-  };
-  compile_in_parallel(count, compile, progress);
-  for (std::size_t index = 0; index < count; ++index) {
-    if (progress) progress("comparing", index, count);
-    const std::string& schedule = check.schedules[index];
-    if (!loaded[index]) {
-      check.failures.push_back({schedule, false, errors[index]});
-      continue;
-    }
-    examine(check, schedule, [&] {
-      std::optional<Fault> fault = testbed.fault(schedule);
-      if (fault && fault->culprit != schedule) {
-        check.failures.push_back({fault->culprit, true, fault->detail});
-        fault = testbed.fault(schedule);
-      }
-      return fault ? std::optional(fault->detail) : std::nullopt;
-    });
-  }
-}
-
 void check_batch_sizes(MatmulCheck& check, Context& context, const MatmulScratch& scratch, const MatmulJudge& judge,
                        const Progress& progress) {
   for (std::size_t index = 0; index < other_batch_sizes.size(); ++index) {
@@ -116,7 +70,7 @@ void check_batch_sizes(MatmulCheck& check, Context& context, const MatmulScratch
     if (progress) progress("batch sizes", index, other_batch_sizes.size());
     MovedRows moved(scratch, m);
     const std::string schedule = context.routes().schedule({moved.problem()});
-    examine(check, schedule, [&] { return moved.fault(context.kernels().load(moved.problem(), schedule), judge); });
+    check.examine(schedule, [&] { return moved.fault(context.kernels().load(moved.problem(), schedule), judge); });
     check.batch_sizes.push_back(m);
   }
 }
@@ -131,7 +85,7 @@ MatmulCheck check_matmul(Context& context, const MatmulProblem& problem, const P
   const MatmulJudge& judge = testbed.judge();
   check.outputs = problem.batch * problem.m * problem.n;
   check.reference_outputs = judge.reference_outputs();
-  check_schedules(check, context.kernels(), problem, testbed, progress);
+  check.examine_schedules([&](const std::string& name) { context.kernels().load(problem, name); }, testbed, progress);
   if (judge.baseline().empty()) return check;
   check.digest = sha256(judge.baseline());
   check_batch_sizes(check, context, testbed.scratch(), judge, progress);

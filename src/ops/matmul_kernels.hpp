@@ -1,53 +1,23 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/give_up.hpp"
 #include "contract/matmul.hpp"
 #include "device/backend.hpp"
 #include "ops/kernel_library.hpp"
-#include "tune/roofline.hpp"
+#include "ops/kernels.hpp"
 
 namespace samebit {
 
-struct Identity;
-
-/// Enqueues a call whose batch, M and N are not 0. Safe from many threads.
-using MatmulKernel = std::function<void(const MatmulCall& call, void* workspace, Stream stream)>;
-
-/// A device's matmul schedules, precompiled or generated. Dispatch, probes, tuning and checking see nothing else of it.
-class MatmulKernels {
+class MatmulKernels : public Kernels<MatmulProblem, MatmulCall> {
  public:
-  virtual ~MatmulKernels() = default;
-
-  /// Most promising first. The first is the default, and needs no workspace.
-  [[nodiscard]] virtual std::vector<std::string> schedules(const MatmulProblem& problem) const = 0;
-  [[nodiscard]] virtual std::string default_schedule(const MatmulProblem& problem) const = 0;
-  /// Why the schedule cannot run the problem; empty if it can.
-  [[nodiscard]] virtual std::string refusal(const MatmulProblem& problem, std::string_view schedule) const = 0;
-  [[nodiscard]] virtual std::size_t workspace_bytes(const MatmulProblem& problem, std::string_view schedule) const = 0;
-
-  // For the rest, the schedule must not be refused.
-
   /// By default, the problem as one block of no family.
-  [[nodiscard]] virtual Work work(const MatmulProblem& problem, std::string_view schedule) const;
-  /// Changes when the schedule's code does. It compiles nothing.
-  [[nodiscard]] virtual std::string source_hash(const MatmulProblem& problem, const std::string& schedule) = 0;
-  /// Verifies and compiles on first use, or throws. Calls from several threads compile in parallel.
-  virtual MatmulKernel load(const MatmulProblem& problem, const std::string& schedule, const GiveUp& give_up = {}) = 0;
-  /// Loads what `toolchain` made of the schedule, and never compiles. Throws if the store lacks it.
-  virtual MatmulKernel load_stored(const MatmulProblem& problem, const std::string& schedule,
-                                   const std::string& /*toolchain*/) {
-    return load(problem, schedule);
-  }
-  /// Of what `load` gives. Unless it is to `build`, it compiles nothing, and what needs a compiler is left empty.
-  [[nodiscard]] virtual Identity identity(const MatmulProblem& problem, const std::string& schedule, bool build);
+  [[nodiscard]] Work work(const MatmulProblem& problem, std::string_view schedule) const override;
 };
+
+using MatmulKernel = MatmulKernels::Kernel;
 
 using CompileMatmul = std::function<Verified(const MatmulProblem&, const Target&, std::string_view schedule)>;
 

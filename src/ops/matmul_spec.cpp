@@ -53,27 +53,6 @@ MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, float alpha, fl
   return plan_on(target, spec, alpha, beta);
 }
 
-std::vector<ScheduleListing> list_schedules(Context& context, const MatmulSpec& spec) {
-  const MatmulProblem problem = problem_of(context, spec);
-  const MatmulKernels& kernels = context.kernels();
-  const std::string winner = context.routes().winner(problem);
-  std::vector<ScheduleListing> listings;
-  for (const std::string& name : context.routes().schedules(problem)) {
-    const std::string_view family = context.backend().target() == nullptr ? "cpu" : gpu_matmul_family(name);
-    listings.push_back({name, std::string(family), kernels.workspace_bytes(problem, name), name == winner});
-  }
-  return listings;
-}
-
-std::vector<ScheduleListing> list_schedules(const Target& target, const MatmulSpec& spec) {
-  const MatmulProblem problem = problem_of(target, spec);
-  std::vector<ScheduleListing> listings;
-  for (const std::string& name : gpu_matmul_schedules(problem, target)) {
-    listings.push_back({name, std::string(gpu_matmul_family(name)), gpu_matmul_workspace_bytes(problem, name)});
-  }
-  return listings;
-}
-
 Verified compile_schedule(const Target& target, const MatmulSpec& spec, std::string_view schedule) {
   const MatmulProblem problem = problem_of(target, spec);
   return compile_gpu_matmul(problem, target,

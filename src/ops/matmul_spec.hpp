@@ -36,17 +36,6 @@ MatmulProblem problem_of(const Target& target, const MatmulSpec& spec);
 /// The call itself, with null addresses.
 MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, float alpha, float beta);
 
-struct ScheduleListing {
-  std::string name;
-  std::string family;  ///< `cpu`, or the GPU family.
-  std::size_t workspace_bytes = 0;
-  bool tuned = false;  ///< It is the device's stored winner.
-};
-
-/// The default first.
-std::vector<ScheduleListing> list_schedules(Context& context, const MatmulSpec& spec);
-std::vector<ScheduleListing> list_schedules(const Target& target, const MatmulSpec& spec);
-
 /// Builds and verifies a schedule with no device, for `emit_source` or `print_ir`. An empty name is the default.
 Verified compile_schedule(const Target& target, const MatmulSpec& spec, std::string_view schedule = {});
 

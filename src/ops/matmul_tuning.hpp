@@ -1,42 +1,37 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <string_view>
+#include <vector>
 
-#include "contract/matmul.hpp"
-#include "ops/context.hpp"
-#include "tune/tuner.hpp"
+#include "ops/tuning.hpp"
 
+// The functions of ops/tuning.hpp for matmuls. `problem_of(context, spec)` makes a problem.
 namespace samebit {
-
-// All run on private memory with random inputs and cold weights. `problem_of(context, spec)` makes a problem.
 
 struct CountedMatmul {
   MatmulProblem problem;
   double count = 1;  ///< Calls in one pass through the workload.
 };
 
-/// Searches what the store has not settled, and stores the winners for later calls. It provides `setup.calibrate`.
-/// Waiting for another thread's search counts towards the budget. A frozen context gives stored answers, or throws.
-TuneReport tune_matmuls(Context& context, std::span<const CountedMatmul> workload, const TuneOptions& options,
-                        TuneSetup setup = {});
+inline std::vector<CountedJob> jobs_of(Context& context, std::span<const CountedMatmul> workload) {
+  std::vector<CountedJob> jobs;
+  jobs.reserve(workload.size());
+  for (const auto& [problem, count] : workload) jobs.push_back({std::make_shared<MatmulJob>(context, problem), count});
+  return jobs;
+}
 
-/// The same for one problem.
-TuneResult tune_matmul(Context& context, const MatmulProblem& problem, const TuneOptions& options = {});
+inline TuneReport tune_matmuls(Context& context, std::span<const CountedMatmul> workload, const TuneOptions& options) {
+  return tune_jobs(context, jobs_of(context, workload), options);
+}
 
-/// What a call that began at `start` does about a class with no current record: it tunes on first use, and otherwise
-/// qualifies the stored winner. The caller holds the timing mutex. Failures only warn.
-void search_for_call(Context& context, const MatmulProblem& problem, double start);
+inline TuneResult tune_matmul(Context& context, const MatmulProblem& problem, const TuneOptions& options = {}) {
+  const CountedMatmul only{problem};
+  return std::move(tune_matmuls(context, {&only, 1}, options).classes.front());
+}
 
-struct MatmulTiming {
-  std::string schedule;
-  double seconds = 0;  ///< The median for one launch.
-};
-
-/// Times `schedule`; with none, what a call with a workspace would run now. It stops taking samples after
-/// `budget_seconds`, but takes one at least.
-MatmulTiming time_matmul(Context& context, const MatmulProblem& problem, std::string_view schedule = {},
-                         double budget_seconds = 1);
+inline Timing time_matmul(Context& context, const MatmulProblem& problem, std::string_view schedule = {}) {
+  return time_job(MatmulJob(context, problem), schedule);
+}
 
 }  // namespace samebit

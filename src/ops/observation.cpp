@@ -96,6 +96,14 @@ bool fits_in_memory(const Tensor& tensor) {
   return count && *count <= most_bytes / size_of(tensor.dtype());
 }
 
+void describe(const Arithmetic& arithmetic, std::vector<TracedSetting>& settings) {
+  constexpr auto role = TracedSetting::Role::arithmetic;
+  settings.push_back({role, "contract", std::string(name_of(arithmetic.contract))});
+  settings.push_back({role, "operands", std::string(name_of(arithmetic.operands))});
+  settings.push_back({role, "k_pieces", std::to_string(arithmetic.k_pieces)});
+  if (arithmetic.int_dot) settings.push_back({role, "int_dot", "1"});
+}
+
 /// Gathers what the watchers of one call want.
 class Observation final : public LaunchObserver {
  public:
@@ -116,11 +124,7 @@ class Observation final : public LaunchObserver {
       is_guarded_ |= watcher->guards();
     }
     checks_allocations_ = is_guarded_ || context.policy().checks_allocations;
-    constexpr auto role = TracedSetting::Role::arithmetic;
-    std::vector<TracedSetting>& settings = call_.traced.settings;
-    settings.push_back({role, "contract", std::string(name_of(call_.arithmetic.contract))});
-    settings.push_back({role, "operands", std::string(name_of(call_.arithmetic.operands))});
-    settings.push_back({role, "k_pieces", std::to_string(call_.arithmetic.k_pieces)});
+    if (call_.arithmetic) describe(*call_.arithmetic, call_.traced.settings);
   }
 
   void run(const std::function<void()>& launch) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,14 +17,14 @@ namespace samebit {
 /// What an op says of one of its calls.
 struct CallDescription {
   std::string_view op;
-  Arithmetic arithmetic;
-  std::vector<TracedSetting> settings;  ///< All else but the tensors that decides the bits.
-  std::vector<TracedTensor> tensors;    ///< Those that it reads or writes.
+  std::optional<Arithmetic> arithmetic;  ///< None for an op with one contract, which no policy forbids.
+  std::vector<TracedSetting> settings;   ///< All else but the tensors that decides the bits.
+  std::vector<TracedTensor> tensors;     ///< Those that it reads or writes.
 };
 
 struct ObservedCall {
   Context& context;
-  Arithmetic arithmetic;
+  std::optional<Arithmetic> arithmetic;
   TracedCall traced;
   std::vector<std::string> contents;                         ///< For each tensor, at the level of tensors.
   std::vector<std::pair<std::string_view, Binding>> memory;  ///< Of every route, by name, for a watcher that guards.

@@ -20,12 +20,17 @@ Mode mode_of_environment() {
 
 constexpr std::string_view no_tf32 = "no-tf32";
 
-unsigned bit_of(Contract contract) { return 1U << static_cast<unsigned>(contract); }
+constexpr std::string_view int_dot = "int-dot";
+constexpr unsigned name_count = all_contracts.size() + 1;
+
+std::string_view name_at(unsigned index) {
+  return index < all_contracts.size() ? name_of(all_contracts[index]) : int_dot;
+}
 
 std::string names_outside(unsigned refused) {
   std::string names;
-  for (const Contract contract : all_contracts) {
-    if ((refused & bit_of(contract)) == 0) names += fmt::format("{}{}", names.empty() ? "" : ",", name_of(contract));
+  for (unsigned index = 0; index < name_count; ++index) {
+    if ((refused >> index & 1U) == 0) names += fmt::format("{}{}", names.empty() ? "" : ",", name_at(index));
   }
   return names;
 }
@@ -39,17 +44,18 @@ ContractPolicy contracts_of(const DeviceOptions& options) {
 }  // namespace
 
 ContractPolicy::ContractPolicy(std::string_view text) {
-  unsigned named = 0, every = 0;
-  for (const Contract contract : all_contracts) every |= bit_of(contract);
+  constexpr unsigned every = (1U << name_count) - 1;
+  unsigned named = 0;
   for (std::size_t begin = 0; begin <= text.size();) {
     const std::size_t end = std::min(text.find(',', begin), text.size());
     std::string_view word = text.substr(begin, end - begin);
     begin = end + 1;
     while (word.starts_with(' ')) word.remove_prefix(1);
     while (word.ends_with(' ')) word.remove_suffix(1);
-    const auto* found = std::ranges::find(all_contracts, word, [](Contract contract) { return name_of(contract); });
-    if (found != all_contracts.end()) {
-      named |= bit_of(*found);
+    unsigned index = 0;
+    while (index < name_count && name_at(index) != word) ++index;
+    if (index < name_count) {
+      named |= 1U << index;
     } else if (word == "all") {
       named = every;
     } else if (word == no_tf32) {
@@ -67,7 +73,8 @@ void ContractPolicy::require(std::string_view op, const Arithmetic& arithmetic) 
   fail(ErrorKind::unsupported,
        "{}: contract {} with {} operands is outside the policy '{}'; ask for arithmetic within it, or widen "
        "DeviceOptions::contracts or SAMEBIT_CONTRACTS",
-       op, name_of(arithmetic.contract), name_of(arithmetic.operands), text());
+       op, arithmetic.int_dot ? int_dot : name_of(arithmetic.contract),
+       name_of(arithmetic.int_dot ? Format::i8 : arithmetic.operands), text());
 }
 
 std::string ContractPolicy::text() const {

@@ -16,8 +16,8 @@ class ContractPolicy {
   explicit ContractPolicy(std::string_view text);
 
   [[nodiscard]] bool allows(const Arithmetic& arithmetic) const {
-    return (refused_ >> static_cast<unsigned>(arithmetic.contract) & 1U) == 0 &&
-           (allows_tf32_ || arithmetic.operands != Format::tf32);
+    const unsigned index = arithmetic.int_dot ? int_dot_index : static_cast<unsigned>(arithmetic.contract);
+    return (refused_ >> index & 1U) == 0 && (allows_tf32_ || arithmetic.operands != Format::tf32);
   }
   /// Throws unless it is allowed.
   void require(std::string_view op, const Arithmetic& arithmetic) const;
@@ -27,7 +27,9 @@ class ContractPolicy {
   bool operator==(const ContractPolicy&) const = default;
 
  private:
-  unsigned refused_ = 0;  ///< A bit for each contract.
+  static constexpr unsigned int_dot_index = all_contracts.size();
+
+  unsigned refused_ = 0;  ///< A bit for each contract, then one for the integer dot.
   bool allows_tf32_ = true;
 };
 

@@ -5,8 +5,11 @@
 namespace samebit {
 
 std::string ElementDifference::text(std::string_view first_place, std::string_view second_place) const {
-  const auto value = [&](std::uint32_t bits) {
-    return fmt::format("{:#0{}x} ({})", bits, 2 + 2 * size_of(dtype), decode(dtype, bits));
+  const auto value = [&](std::uint64_t bits) {
+    const int unused = 64 - 8 * size_of(dtype);
+    const std::string number = is_real(dtype) ? fmt::format("{}", decode(dtype, static_cast<std::uint32_t>(bits)))
+                                              : std::to_string(static_cast<std::int64_t>(bits << unused) >> unused);
+    return fmt::format("{:#0{}x} ({})", bits, 2 + 2 * size_of(dtype), number);
   };
   return fmt::format("{}{} is {} {} and {} {}; {} of {} elements differ", tensor, shape_text(index), value(first_bits),
                      first_place, value(second_bits), second_place, differing, compared);

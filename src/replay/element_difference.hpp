@@ -14,7 +14,7 @@ struct ElementDifference {
   std::string tensor;
   DType dtype;
   Shape index;
-  std::uint32_t first_bits, second_bits;
+  std::uint64_t first_bits, second_bits;
   std::int64_t differing, compared;  ///< Elements.
 
   /// `out[1, 2] is 0x3f80 (1) in the trace and 0x4000 (2) on cpu; 1 of 8 elements differ`

@@ -6,7 +6,7 @@
 #include "backends/cpu/matmul.hpp"
 #include "backends/vulkan/binary.hpp"
 #include "base/files.hpp"
-#include "cli/problem.hpp"
+#include "cli/matmul_problem.hpp"
 #include "cli/text.hpp"
 #include "cli/trace_workload.hpp"
 #include "cli/tune_request.hpp"
@@ -73,10 +73,9 @@ bool shard_index(std::string_view input) {
 }
 
 bool problem(std::string_view input) {
-  const MatmulSpec spec = cli::parse_spec(input, "");
-  require(spec.m >= 1 && spec.m <= max_extent && spec.k >= 0);
-  const std::string text = cli::problem_text(spec);
-  require(cli::problem_text(cli::parse_spec(text, "")) == text);
+  const auto spec = cli::parse_spec(input, "");
+  for (const auto& [axis, extent] : spec->extents()) require(extent >= 0 && extent <= max_extent);
+  require(cli::parse_spec(spec->text(), "")->text() == spec->text());
   return true;
 }
 
@@ -141,7 +140,8 @@ bool trace(std::string_view input) {
   first = open();
   diff_traces(first, second, /*any_order=*/bytes.size() % 2 == 0);
   first = open();
-  for (const cli::Item& item : cli::items_of(first, "", "cpu")) require(item.count >= 1 && item.problem.m >= 1);
+  for (const cli::Item& item : cli::items_of(first, "", "cpu"))
+    require(item.count >= 1 && item.spec->extents().front().second >= 1);
   first = open();
   const ReplayReport report = replay_trace(first, context_of(Device("cpu")), {.rows = 1});
   require(report.compared_elements <= report.elements);
@@ -183,7 +183,7 @@ bool shapes_file(std::string_view input) {
       cli::items_of(read_shapes({"input", input}, "matmul", cli::problem_keys()), "input", "");
   require(!items.empty());
   for (const cli::Item& item : items) {
-    require(item.count >= 1 && item.line >= 2 && cli::parse_spec(cli::problem_text(item.spec), "") == item.spec);
+    require(item.count >= 1 && item.line >= 2 && cli::parse_spec(item.spec->text(), "")->key() == item.spec->key());
   }
   return true;
 }

@@ -171,7 +171,7 @@ TEST(Check, ASmallProblemIsComparedWithTheReferenceInFull) {
   EXPECT_THAT(check.failures, IsEmpty());
   EXPECT_EQ(check.outputs, 3 * 17 * 9);
   EXPECT_EQ(check.reference_outputs, check.outputs);
-  EXPECT_EQ(check.schedules.size(), list_schedules(cpu, spec).size());
+  EXPECT_EQ(check.schedules.size(), cpu.kernels().schedules(problem_of(cpu, spec)).size());
   EXPECT_THAT(check.batch_sizes, ElementsAre(1, 2, 33, 130));
   FakeDevice reference;
   EXPECT_EQ(check_matmul(reference.context, problem_of(cpu, spec)).digest, check.digest);

@@ -1,23 +1,20 @@
-#include "ops/matmul_without_workspace.hpp"
-
-#include "ops/matmul_subject.hpp"
+#include "ops/without_workspace.hpp"
 
 namespace samebit {
 namespace {
 
 class WithoutWorkspace final : public Subject {
  public:
-  WithoutWorkspace(Context& context, const MatmulProblem& problem)
-      : kernels_(context.kernels()), problem_(problem), whole_(matmul_subject(context, problem)) {}
+  explicit WithoutWorkspace(const Job& job) : job_(job), whole_(job.subject()) {}
 
-  [[nodiscard]] std::string tuning_class() const override { return class_without_workspace(problem_); }
+  [[nodiscard]] std::string tuning_class() const override { return class_without_workspace(job_); }
   [[nodiscard]] std::vector<std::string> candidates() const override {
     std::vector<std::string> names = whole_->candidates();
     std::erase_if(names, [&](const std::string& name) { return !allows(name); });
     return names;
   }
   [[nodiscard]] bool allows(const std::string& candidate) const override {
-    return whole_->allows(candidate) && kernels_.workspace_bytes(problem_, candidate) == 0;
+    return whole_->allows(candidate) && job_.workspace_bytes(candidate) == 0;
   }
 
   [[nodiscard]] Scope kind() const override { return whole_->kind(); }
@@ -31,19 +28,14 @@ class WithoutWorkspace final : public Subject {
   }
 
  private:
-  const MatmulKernels& kernels_;
-  MatmulProblem problem_;
+  const Job& job_;
   std::unique_ptr<Subject> whole_;
 };
 
 }  // namespace
 
-std::string class_without_workspace(const MatmulProblem& problem) {
-  return matmul_tuning_class(problem) + " workspace=none";
-}
+std::string class_without_workspace(const Job& job) { return job.tuning_class() + " workspace=none"; }
 
-std::unique_ptr<Subject> subject_without_workspace(Context& context, const MatmulProblem& problem) {
-  return std::make_unique<WithoutWorkspace>(context, problem);
-}
+std::unique_ptr<Subject> subject_without_workspace(const Job& job) { return std::make_unique<WithoutWorkspace>(job); }
 
 }  // namespace samebit

@@ -3,13 +3,11 @@
 #include <string>
 #include <string_view>
 
+#include "cli/op.hpp"
 #include "io/shapes_file.hpp"
 #include "ops/matmul_spec.hpp"
 
 namespace samebit::cli {
-
-/// Throws unless the command line has the op.
-void require_op(std::string_view op);
 
 /// What `run --set` and a PROBLEM have in common.
 struct MatmulSettings {
@@ -27,10 +25,11 @@ struct MatmulSettings {
 /// The keys of a PROBLEM, which are also the columns of a shapes file.
 std::span<const ShapeColumn> problem_keys();
 
-MatmulSpec spec_of(const Settings& settings, std::string_view contract);
-MatmulSpec parse_spec(std::string_view problem, std::string_view contract);
+std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec);
 
-/// The PROBLEM that spells `spec`, its contract excepted.
-std::string problem_text(const MatmulSpec& spec);
+// The members of its `Op`.
+std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_view contract);
+TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool keeps_host_memory);
+std::unique_ptr<Run> prepare_matmul_run(const Options& options);
 
 }  // namespace samebit::cli

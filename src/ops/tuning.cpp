@@ -1,4 +1,4 @@
-#include "ops/matmul_tuning.hpp"
+#include "ops/tuning.hpp"
 
 #include <algorithm>
 #include <map>
@@ -9,10 +9,9 @@
 #include "base/error.hpp"
 #include "base/warn.hpp"
 #include "ops/calibration.hpp"
-#include "ops/matmul_scratch.hpp"
-#include "ops/matmul_subject.hpp"
-#include "ops/matmul_without_workspace.hpp"
+#include "ops/without_workspace.hpp"
 #include "tune/options.hpp"
+#include "tune/report_json.hpp"
 #include "tune/samples.hpp"
 
 namespace samebit {
@@ -20,25 +19,24 @@ namespace {
 
 /// Lists in the class's record the binaries that a frozen call needs, and sees that the store holds them. They have
 /// mostly been built by now.
-void keep_binaries(Context& context, const MatmulProblem& problem, TuneResult& result, const Deadline& deadline) try {
+void keep_binaries(const Job& job, TuneResult& result, const Deadline& deadline) try {
+  Context& context = job.context();
   Store& store = context.store();
-  MatmulKernels& kernels = context.kernels();
   std::optional<Record> record = store.find(result.tuning_class);
   if (!context.backend().compiles() || !record || record->toolchain != store.toolchain() ||
-      record->source != kernels.source_hash(problem, record->winner)) {
+      record->source != job.source_hash(record->winner)) {
     return;
   }
-  const MatmulProblem probe = probe_problem(problem.arithmetic.contract, problem.arithmetic.operands);
-  std::vector<std::pair<MatmulProblem, std::string>> needed{{probe, kernels.default_schedule(probe)},
-                                                            {problem, record->winner}};
+  const MatmulJob probe(context, probe_problem(job.arithmetic().contract, job.arithmetic().operands));
+  std::vector<std::pair<const Job*, std::string>> needed{{&probe, probe.default_schedule()}, {&job, record->winner}};
   // It serves the calls that give no workspace.
-  if (kernels.workspace_bytes(problem, record->winner) > 0) needed.emplace_back(problem, record->default_schedule);
+  if (job.workspace_bytes(record->winner) > 0) needed.emplace_back(&job, record->default_schedule);
 
   std::set<std::string> sources;
-  for (const auto& [each, schedule] : needed) sources.insert(kernels.source_hash(each, schedule));
+  for (const auto& [each, schedule] : needed) sources.insert(each->source_hash(schedule));
   // The record comes first: a concurrent prune then either sees it, or has already removed what is restored below.
   if (std::exchange(record->binaries, sources) != sources) store.save(*record);
-  for (const auto& [each, schedule] : needed) kernels.load(each, schedule, [&] { return deadline.passed(); });
+  for (const auto& [each, schedule] : needed) each->build(schedule, [&] { return deadline.passed(); });
 } catch (const GaveUp&) {
   result.warnings.push_back(fmt::format(
       "time ran out before the binaries of {} were stored; tune again before running frozen", result.tuning_class));
@@ -48,16 +46,17 @@ void keep_binaries(Context& context, const MatmulProblem& problem, TuneResult& r
 
 /// Searches again for the calls that cannot run the winner for lack of a workspace. The kernels are built by now. The
 /// cost and any trouble count as the class's own.
-void search_without_workspace(Context& context, const MatmulProblem& problem, TuneResult& result, TuneOptions options,
-                              const Deadline& deadline, const Clock& clock) {
+void search_without_workspace(const Job& job, TuneResult& result, TuneOptions options, const Deadline& deadline,
+                              const Clock& clock) {
+  Context& context = job.context();
   const bool has_winner =
       result.status == Status::stored || result.status == Status::searched || result.status == Status::cut_short;
-  if (!has_winner || context.kernels().workspace_bytes(problem, result.winner) == 0) return;
+  if (!has_winner || job.workspace_bytes(result.winner) == 0) return;
   options.budget_seconds = deadline.seconds_left();
-  const Task task{subject_without_workspace(context, problem)};
+  const Task task{subject_without_workspace(job)};
   TuneResult plain = std::move(tune({&task, 1}, context.store(), options, {.clock = clock}).classes.front());
-  context.routes().bar_wrong_schedules(problem, plain);
-  keep_binaries(context, problem, plain, deadline);
+  context.router().bar_wrong_schedules(job, plain);
+  keep_binaries(job, plain, deadline);
   result.phases.add(plain.phases);
   result.warnings.insert(result.warnings.end(), plain.warnings.begin(), plain.warnings.end());
   if (result.status == Status::cut_short || plain.status == Status::stored) return;
@@ -66,60 +65,60 @@ void search_without_workspace(Context& context, const MatmulProblem& problem, Tu
 }
 
 /// The caller holds the timing mutex, unless no time is left.
-TuneReport search(Context& context, std::span<const CountedMatmul> workload, TuneOptions options, TuneSetup setup,
+TuneReport search(Context& context, std::span<const CountedJob> workload, TuneOptions options, TuneSetup setup,
                   const Deadline& deadline) {
   std::vector<Task> tasks;
-  std::vector<MatmulProblem> problems;
-  for (const auto& [problem, count] : workload) {
-    tasks.push_back({matmul_subject(context, problem), count});
-    problems.push_back(problem);
+  std::vector<MatmulProblem> products;
+  for (const auto& [job, count] : workload) {
+    tasks.push_back({job->subject(), count});
+    if (const MatmulProblem* product = job->product()) products.push_back(*product);
   }
   setup.calibrate = [&](Profile& profile, const Deadline& share) {
-    return calibrate(context.backend(), context.kernels(), problems, profile, options.scratch_bytes, share);
+    return calibrate(context.backend(), context.kernels(), products, profile, options.scratch_bytes, share);
   };
   const double budget_seconds = std::exchange(options.budget_seconds, deadline.seconds_left());
   TuneReport report = tune(tasks, context.store(), options, setup);
   report.options.budget_seconds = budget_seconds;
 
   const double searched_at = deadline.now();
-  std::map<std::size_t, const MatmulProblem*> largest;
-  for (std::size_t task = 0; task < problems.size(); ++task) {
-    const MatmulProblem*& known = largest[report.class_of_task[task]];
-    if (known == nullptr || problems[task].m > known->m) known = &problems[task];
+  std::map<std::size_t, const Job*> largest;
+  for (std::size_t task = 0; task < workload.size(); ++task) {
+    const Job*& known = largest[report.class_of_task[task]];
+    if (known == nullptr || workload[task].job->size().value > known->size().value) known = workload[task].job.get();
   }
   std::erase_if(largest, [&](const auto& entry) {
     const Status status = report.classes[entry.first].status;
     return status == Status::other_shard || status == Status::out_of_scope;
   });
   std::set<std::string> classes;
-  for (const auto& [place, problem] : largest) {
+  for (const auto& [place, job] : largest) {
     classes.insert(report.classes[place].tuning_class);
-    context.routes().bar_wrong_schedules(*problem, report.classes[place]);
-    keep_binaries(context, *problem, report.classes[place], deadline);
+    context.router().bar_wrong_schedules(*job, report.classes[place]);
+    keep_binaries(*job, report.classes[place], deadline);
   }
-  for (const auto& [place, problem] : largest) {
-    search_without_workspace(context, *problem, report.classes[place], options, deadline, setup.clock);
+  for (const auto& [place, job] : largest) {
+    search_without_workspace(*job, report.classes[place], options, deadline, setup.clock);
     if (report.stop == Stop::finished && deadline.passed() && report.classes[place].status == Status::cut_short) {
       report.stop = deadline.stopped() ? Stop::interrupted : Stop::deadline;
     }
   }
   report.elapsed_seconds += deadline.now() - searched_at;
   // Even a winner from the store may be news: another process may have put it there.
-  context.routes().forget(classes);
+  context.router().forget(classes);
   return report;
 }
 
-TuneReport frozen_answers(Context& context, std::span<const CountedMatmul> workload, const TuneOptions& options) {
+TuneReport frozen_answers(Context& context, std::span<const CountedJob> workload, const TuneOptions& options) {
   TuneReport report{.options = options};
   report.options.stop = nullptr;
   std::map<std::string, std::size_t> places;
-  for (const auto& [problem, count] : workload) {
-    const Record record = context.routes().frozen_record(problem);
+  for (const auto& [job, count] : workload) {
+    const Record record = context.router().frozen_record(*job);
     const auto [place, is_new] = places.try_emplace(record.tuning_class, places.size());
     if (is_new) {
       report.classes.push_back({.tuning_class = record.tuning_class,
                                 .count = 0,
-                                .work = context.kernels().work(problem, context.kernels().default_schedule(problem)),
+                                .work = job->work(job->default_schedule()),
                                 .status = Status::stored,
                                 .default_schedule = record.default_schedule,
                                 .winner = record.winner,
@@ -132,34 +131,42 @@ TuneReport frozen_answers(Context& context, std::span<const CountedMatmul> workl
   return report;
 }
 
-TuneResult search_by_policy(Context& context, const MatmulProblem& problem, double start) {
+TuneResult search_by_policy(const Job& job, double start) {
+  Context& context = job.context();
   TuneOptions options = context.policy().first_use;
   options.budget_seconds = std::max(start + options.budget_seconds - steady_seconds(), 0.0);
   options.advise = false;  // Nobody would hear it.
   const Deadline deadline(options.budget_seconds, steady_seconds, options.stop);
-  const std::unique_ptr<Subject> subject = matmul_subject(context, problem);
+  const std::unique_ptr<Subject> subject = job.subject();
   if (context.mode() == Mode::first_use && in_scope(subject->kind(), options.scope)) {
-    const CountedMatmul only{problem};
+    const CountedJob only{{std::shared_ptr<const Job>(), &job}};  // Borrowed.
     return std::move(search(context, {&only, 1}, options, {}, deadline).classes.front());
   }
   const auto qualify = [&](Subject& stale) {
     if (!context.store().find(stale.tuning_class())) return TuneResult();
     options.budget_seconds = deadline.seconds_left();
     TuneResult result = requalify(stale, context.store(), options);
-    context.routes().bar_wrong_schedules(problem, result);
-    keep_binaries(context, problem, result, deadline);
+    context.router().bar_wrong_schedules(job, result);
+    keep_binaries(job, result, deadline);
     return result;
   };
   TuneResult result = qualify(*subject);
-  const TuneResult plain = qualify(*subject_without_workspace(context, problem));
+  const TuneResult plain = qualify(*subject_without_workspace(job));
   result.warnings.insert(result.warnings.end(), plain.warnings.begin(), plain.warnings.end());
   return result;
 }
 
+/// Empty if nothing more is to be searched.
+std::string why_unfinished(const TuneResult& result, std::string_view op) {
+  if (result.status == Status::over_class_limit) return "max_classes was reached";
+  if (result.status == Status::out_of_scope) return fmt::format("the scope leaves out {}", op);
+  return result.detail;
+}
+
 }  // namespace
 
-TuneReport tune_matmuls(Context& context, std::span<const CountedMatmul> workload, const TuneOptions& options,
-                        TuneSetup setup) {
+TuneReport tune_jobs(Context& context, std::span<const CountedJob> workload, const TuneOptions& options,
+                     TuneSetup setup) {
   check_options(options);
   if (context.mode() == Mode::frozen) return frozen_answers(context, workload, options);
   const Deadline deadline(options.budget_seconds, setup.clock, options.stop);
@@ -173,39 +180,54 @@ TuneReport tune_matmuls(Context& context, std::span<const CountedMatmul> workloa
   return report;
 }
 
-void search_for_call(Context& context, const MatmulProblem& problem, double start) {
+void search_for_call(const Job& job, double start) {
   std::string why;
   try {
-    const TuneResult result = search_by_policy(context, problem, start);
+    const TuneResult result = search_by_policy(job, start);
     for (const std::string& warning : result.warnings) warn_once(warning);
     // A search that the deadline cut short after it had stored a winner is the ordinary case.
     if (result.winner_seconds == 0) why = result.detail;
   } catch (const std::exception& error) {
     why = error.what();
   }
-  if (!why.empty()) warn_once(fmt::format("the default schedule runs {}: {}", matmul_tuning_class(problem), why));
+  if (!why.empty()) warn_once(fmt::format("the default schedule runs {}: {}", job.tuning_class(), why));
 }
 
-TuneResult tune_matmul(Context& context, const MatmulProblem& problem, const TuneOptions& options) {
-  const CountedMatmul only{problem};
-  return std::move(tune_matmuls(context, {&only, 1}, options).classes.front());
+TunedCalls tune_for_caller(Context& context, std::span<const CountedJob> workload, TuneOptions options,
+                           const Deadline& deadline) {
+  // The device's probe may have compiled.
+  const double budget_seconds = std::exchange(options.budget_seconds, deadline.seconds_left());
+  TuneReport report = tune_jobs(context, workload, options);
+  report.options.budget_seconds = budget_seconds;
+
+  const DeviceInfo& info = context.backend().info();
+  TunedCalls tuned{
+      .first = report.classes.front(),
+      .report = report_json(report, {.device = info.name, .device_model = info.model, .toolchain = info.toolchain})};
+  for (const TuneResult& result : report.classes) {
+    for (const std::string& warning : result.warnings) warn_once(warning);
+    if (result.status == Status::failed) fail(ErrorKind::device, "tuning {}: {}", result.tuning_class, result.detail);
+    tuned.from_store = tuned.from_store && result.status == Status::stored;
+    const std::string why = why_unfinished(result, workload.front().job->op());
+    if (tuned.cut_short.empty() && !why.empty()) {
+      tuned.cut_short = &result == report.classes.data() ? why : fmt::format("{}: {}", result.tuning_class, why);
+    }
+  }
+  return tuned;
 }
 
-MatmulTiming time_matmul(Context& context, const MatmulProblem& problem, std::string_view schedule,
-                         double budget_seconds) {
+Timing time_job(const Job& job, std::string_view schedule, double budget_seconds) {
   constexpr std::size_t max_samples = 15;
-  MatmulTiming timing{context.routes().schedule({problem, schedule, MatmulRoutes::any_workspace})};
-  MatmulScratch::require_within_limit(context.backend(), context.kernels(), problem, {&timing.schedule, 1});
-  const MatmulKernel kernel = context.kernels().load(problem, timing.schedule);
-  const std::lock_guard lock(context.timing_mutex());
-  MatmulScratch scratch(context.backend(), context.kernels(), problem, {&timing.schedule, 1},
-                        MatmulScratch::Weights::cold);
-  scratch.randomise();
+  Timing timing{job.context().router().schedule({job, schedule, any_workspace})};
+  // Other threads need not wait for the compiler.
+  job.build(timing.schedule, {});
+  const std::lock_guard lock(job.context().timing_mutex());
+  const Job::Timer timer = job.timer(timing.schedule);
 
   const Deadline deadline(budget_seconds);
-  const double one_launch = warm_sample(scratch.stopwatch(kernel, 1));
+  const double one_launch = warm_sample(timer(1));
   const int launches = launches_per_sample(one_launch, TuneOptions().sample_seconds);
-  const Stopwatch stopwatch = scratch.stopwatch(kernel, launches);
+  const Stopwatch stopwatch = timer(launches);
   std::vector<double> samples{launches == 1 ? one_launch : warm_sample(stopwatch)};
   while (samples.size() < max_samples && samples.back() < deadline.seconds_left()) samples.push_back(stopwatch());
   timing.seconds = median(samples) / launches;

@@ -1,0 +1,164 @@
+#include "cli/matmul_problem.hpp"
+
+#include "base/error.hpp"
+#include "ops/matmul_arguments.hpp"
+#include "ops/matmul_description.hpp"
+#include "ops/matmul_emission.hpp"
+#include "ops/matmul_job.hpp"
+#include "schedules/matmul.hpp"
+
+namespace samebit::cli {
+namespace {
+
+// In the order of Compute.
+const std::initializer_list<std::string_view> compute_names{"as_stored", "f16", "bf16", "tf32"};
+
+std::int64_t extent(const Settings& settings, std::string_view key, std::int64_t least) {
+  const auto value = settings.integer(key, least, max_extent);
+  if (!value) fail(ErrorKind::bad_input, "matmul: the problem has no {}; write one like matmul:m=16,n=64,k=64", key);
+  return *value;
+}
+
+std::string problem_text(const MatmulSpec& spec) {
+  std::string text = fmt::format("matmul:m={},n={},k={}", spec.m, spec.n, spec.k);
+  const auto add_if = [&](bool wanted, std::string_view key, const auto& value) {
+    if (wanted) text += fmt::format(",{}={}", key, value);
+  };
+  add_if(spec.batch != 1, "batch", spec.batch);
+  add_if(true, spec.a == spec.b ? "dtype" : "a_dtype", name_of(spec.a));
+  add_if(spec.a != spec.b, "b_dtype", name_of(spec.b));
+  add_if(spec.a != spec.b || spec.out != spec.a, "out_dtype", name_of(spec.out));
+  add_if(spec.trans_a, "trans_a", 1);
+  add_if(spec.trans_b, "trans_b", 1);
+  add_if(spec.bias.has_value(), "bias", 1);
+  add_if(spec.c.has_value(), "beta", 1);
+  add_if(spec.compute != Compute::as_stored, "compute", compute_names.begin()[static_cast<int>(spec.compute)]);
+  add_if(spec.k_pieces != 1, "k_pieces", spec.k_pieces);
+  return text;
+}
+
+class Matmul final : public Spec {
+ public:
+  /// `recorded` has the layouts of a real call, whose strides the spec cannot spell.
+  Matmul(MatmulSpec spec, float alpha, float beta, const std::optional<MatmulProblem>& recorded = std::nullopt)
+      : spec_(std::move(spec)), alpha_(alpha), beta_(beta), recorded_(recorded) {}
+
+  [[nodiscard]] std::string text() const override { return problem_text(spec_); }
+  [[nodiscard]] Extents extents() const override { return {{"m", spec_.m}, {"n", spec_.n}, {"k", spec_.k}}; }
+  [[nodiscard]] std::string key() const override {
+    return fmt::format("{} {} {}", text(), spec_.contract, recorded_ ? matmul_tuning_class(*recorded_) : "");
+  }
+  [[nodiscard]] std::string types(const Arithmetic& arithmetic) const override {
+    std::string types(name_of(spec_.a));
+    if (spec_.b != spec_.a) types += fmt::format(" x {}", name_of(spec_.b));
+    const Format operands = arithmetic.operands;
+    if (operands != Format::f32 && (operands != format_of(spec_.a) || operands != format_of(spec_.b))) {
+      types += fmt::format(" as {}", name_of(operands));
+    }
+    return types;
+  }
+
+  [[nodiscard]] std::shared_ptr<const Job> job(Context& context) const override {
+    const MatmulProblem dense = problem_of(context, spec_);
+    MatmulProblem problem = recorded_.value_or(dense);
+    problem.arithmetic = dense.arithmetic;
+    return std::make_shared<MatmulJob>(context, problem);
+  }
+
+  [[nodiscard]] std::vector<std::string> schedules(const Target& target) const override {
+    return gpu_matmul_schedules(problem_of(target, spec_), target);
+  }
+  [[nodiscard]] Verified compile(const Target& target, std::string_view schedule) const override {
+    return compile_schedule(target, spec_, schedule);
+  }
+  [[nodiscard]] Listing listing(const Target& target, std::string_view schedule) const override {
+    return {std::string(gpu_matmul_family(schedule)), gpu_matmul_workspace_bytes(problem_of(target, spec_), schedule)};
+  }
+  [[nodiscard]] Emission emission(const Target& target) const override {
+    return matmul_emission(plan_of(target, spec_, alpha_, beta_), target);
+  }
+
+ private:
+  MatmulSpec spec_;
+  float alpha_, beta_;
+  std::optional<MatmulProblem> recorded_;
+};
+
+}  // namespace
+
+MatmulSettings::MatmulSettings(const Settings& settings, std::string_view contract)
+    : trans_a(settings.flag("trans_a").value_or(false)),
+      trans_b(settings.flag("trans_b").value_or(false)),
+      out_dtype(dtype_setting(settings, "out_dtype")),
+      options{.contract = std::string(contract),
+              .compute = static_cast<Compute>(settings.choice("compute", compute_names).value_or(0)),
+              .k_pieces = static_cast<int>(settings.integer("k_pieces", 1, max_k_pieces).value_or(1)),
+              .alpha = settings.real("alpha").value_or(1),
+              .beta = settings.real("beta").value_or(0)} {}
+
+DType MatmulSettings::output_type(DType a, DType b) const { return out_dtype.value_or(a == b ? a : DType::f32); }
+
+std::span<const ShapeColumn> problem_keys() {
+  using enum ShapeColumn::Kind;
+  static const std::vector<ShapeColumn> keys{
+      {"m", extent},     {"n", extent},     {"k", extent},       {"batch", whole},  {"dtype", word},
+      {"a_dtype", word}, {"b_dtype", word}, {"out_dtype", word}, {"trans_a", flag}, {"trans_b", flag},
+      {"bias", flag},    {"alpha", real},   {"beta", real},      {"compute", word}, {"k_pieces", whole}};
+  return keys;
+}
+
+std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec) { return std::make_shared<Matmul>(spec, 1.0F, 1.0F); }
+
+std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_view contract) {
+  std::vector<std::string_view> keys;
+  for (const ShapeColumn& column : problem_keys()) keys.push_back(column.key);
+  settings.require_known(keys);
+  const MatmulSettings shared(settings, contract);
+  const DType dtype = dtype_setting(settings, "dtype").value_or(DType::f32);
+  const DType a = dtype_setting(settings, "a_dtype").value_or(dtype);
+  const DType b = dtype_setting(settings, "b_dtype").value_or(dtype);
+  const DType out = shared.output_type(a, b);
+  const MatmulSpec spec{.batch = settings.integer("batch", 1, max_extent).value_or(1),
+                        .m = extent(settings, "m", 1),
+                        .n = extent(settings, "n", 1),
+                        .k = extent(settings, "k", 0),
+                        .a = a,
+                        .b = b,
+                        .out = out,
+                        .trans_a = shared.trans_a,
+                        .trans_b = shared.trans_b,
+                        .bias = settings.flag("bias").value_or(false) ? std::optional(out) : std::nullopt,
+                        .c = shared.options.beta != 0 ? std::optional(out) : std::nullopt,
+                        .contract = shared.options.contract,
+                        .compute = shared.options.compute,
+                        .k_pieces = shared.options.k_pieces};
+  return std::make_shared<Matmul>(spec, shared.options.alpha, shared.options.beta);
+}
+
+TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool keeps_host_memory) {
+  // It goes the way of a public call, so that the two cannot disagree about its class.
+  const TracedMatmul traced(call);
+  check_matmul_shapes(traced.a, traced.b, traced.out, traced.options);
+  const MatmulPlan plan(traced.a, traced.b, traced.out, traced.options, {});
+  MatmulProblem problem = plan.problem();
+  problem.a.on_host = keeps_host_memory && call.find_tensor("a")->on_host;
+  problem.b.on_host = keeps_host_memory && call.find_tensor("b")->on_host;
+  problem.out.on_host = keeps_host_memory && call.find_tensor("out")->on_host;
+  const MatmulSpec spec{.batch = problem.batch,
+                        .m = problem.m,
+                        .n = problem.n,
+                        .k = problem.k,
+                        .a = problem.a.dtype,
+                        .b = problem.b.dtype,
+                        .out = problem.out.dtype,
+                        .trans_a = problem.a.contiguous == Contiguous::along_column,
+                        .trans_b = problem.b.contiguous == Contiguous::along_column,
+                        .bias = problem.bias,
+                        .c = problem.c,
+                        .contract = contract.empty() ? traced.asked_contract : std::string(contract),
+                        .compute = traced.asked_compute,
+                        .k_pieces = traced.options.k_pieces};
+  return {std::make_shared<Matmul>(spec, 1.0F, 1.0F, problem), plan.call_count()};
+}
+
+}  // namespace samebit::cli

@@ -1,0 +1,53 @@
+#include "cli/op.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "cli/matmul_problem.hpp"
+
+namespace samebit::cli {
+namespace {
+
+const std::vector<Op>& all_ops() {
+  static const std::vector<Op> ops = [] {
+    std::vector<Op> list{{"matmul", parse_matmul, traced_matmul, prepare_matmul_run}};
+    return list;
+  }();
+  return ops;
+}
+
+}  // namespace
+
+const Op* find_op(std::string_view name) {
+  const auto found = std::ranges::find(all_ops(), name, &Op::name);
+  return found == all_ops().end() ? nullptr : &*found;
+}
+
+const Op& op_named(std::string_view name) {
+  const Op* op = find_op(name);
+  if (op == nullptr) fail(ErrorKind::unsupported, "unknown op '{}'; use one of {}", name, op_names());
+  return *op;
+}
+
+std::string op_names() {
+  std::string names;
+  for (const Op& op : all_ops()) names += fmt::format("{}{}", names.empty() ? "" : ", ", op.name);
+  return names;
+}
+
+std::shared_ptr<const Spec> spec_of(const Settings& problem, std::string_view contract) {
+  const Op& op = op_named(problem.op());
+  if (op.parse == nullptr) fail(ErrorKind::unsupported, "{0} has no schedules; `samebit run {0}` runs it", op.name);
+  return op.parse(problem, contract);
+}
+
+std::shared_ptr<const Spec> parse_spec(std::string_view problem, std::string_view contract) {
+  return spec_of(parse_problem(problem), contract);
+}
+
+std::optional<DType> dtype_setting(const Settings& settings, std::string_view key) {
+  const auto index = settings.choice(key, {"f32", "f16", "bf16"});  // In the order of DType.
+  return index ? std::optional(static_cast<DType>(*index)) : std::nullopt;
+}
+
+}  // namespace samebit::cli
