@@ -1,6 +1,7 @@
 #include "cli/matmul_problem.hpp"
 
 #include "base/error.hpp"
+#include "contract/packed_blocks.hpp"
 #include "ops/matmul_arguments.hpp"
 #include "ops/matmul_description.hpp"
 #include "ops/matmul_emission.hpp"
@@ -19,6 +20,16 @@ std::int64_t extent(const Settings& settings, std::string_view key, std::int64_t
   return *value;
 }
 
+std::optional<WeightFormat> weights_of(const Settings& settings) {
+  const std::optional<std::string> name = settings.text("weights");
+  if (!name) return std::nullopt;
+  if (settings.text("b_dtype") || !settings.flag("trans_b").value_or(true)) {
+    fail(ErrorKind::bad_input,
+         "matmul: packed weights are [N, K], and of no other type; leave out b_dtype and trans_b");
+  }
+  return parse_weight_format(*name);
+}
+
 std::string problem_text(const MatmulSpec& spec) {
   std::string text = fmt::format("matmul:m={},n={},k={}", spec.m, spec.n, spec.k);
   const auto add_if = [&](bool wanted, std::string_view key, const auto& value) {
@@ -29,7 +40,11 @@ std::string problem_text(const MatmulSpec& spec) {
   add_if(spec.a != spec.b, "b_dtype", name_of(spec.b));
   add_if(spec.a != spec.b || spec.out != spec.a, "out_dtype", name_of(spec.out));
   add_if(spec.trans_a, "trans_a", 1);
-  add_if(spec.trans_b, "trans_b", 1);
+  add_if(spec.trans_b && !spec.weights, "trans_b", 1);
+  if (spec.weights) add_if(true, "weights", name_of(*spec.weights));
+  add_if(spec.int_dot, "int_dot", 1);
+  add_if(spec.norm.has_value(), "norm", 1);
+  if (spec.norm) add_if(spec.norm != spec.a, "norm_dtype", name_of(*spec.norm));
   add_if(spec.bias.has_value(), "bias", 1);
   add_if(spec.c.has_value(), "beta", 1);
   add_if(spec.compute != Compute::as_stored, "compute", compute_names.begin()[static_cast<int>(spec.compute)]);
@@ -40,8 +55,8 @@ std::string problem_text(const MatmulSpec& spec) {
 class Matmul final : public Spec {
  public:
   /// `recorded` has the layouts of a real call, whose strides the spec cannot spell.
-  Matmul(MatmulSpec spec, float alpha, float beta, const std::optional<MatmulProblem>& recorded = std::nullopt)
-      : spec_(std::move(spec)), alpha_(alpha), beta_(beta), recorded_(recorded) {}
+  Matmul(MatmulSpec spec, MatmulOptions scalars, const std::optional<MatmulProblem>& recorded = std::nullopt)
+      : spec_(std::move(spec)), scalars_(std::move(scalars)), recorded_(recorded) {}
 
   [[nodiscard]] std::string text() const override { return problem_text(spec_); }
   [[nodiscard]] Extents extents() const override { return {{"m", spec_.m}, {"n", spec_.n}, {"k", spec_.k}}; }
@@ -51,6 +66,7 @@ class Matmul final : public Spec {
   [[nodiscard]] std::string types(const Arithmetic& arithmetic) const override {
     std::string types(name_of(spec_.a));
     if (spec_.b != spec_.a) types += fmt::format(" x {}", name_of(spec_.b));
+    if (spec_.weights) types += fmt::format(" x {}", name_of(*spec_.weights));
     const Format operands = arithmetic.operands;
     if (operands != Format::f32 && (operands != format_of(spec_.a) || operands != format_of(spec_.b))) {
       types += fmt::format(" as {}", name_of(operands));
@@ -75,12 +91,12 @@ class Matmul final : public Spec {
     return {std::string(gpu_matmul_family(schedule)), gpu_matmul_workspace_bytes(problem_of(target, spec_), schedule)};
   }
   [[nodiscard]] Emission emission(const Target& target) const override {
-    return matmul_emission(plan_of(target, spec_, alpha_, beta_), target);
+    return matmul_emission(plan_of(target, spec_, scalars_), target);
   }
 
  private:
   MatmulSpec spec_;
-  float alpha_, beta_;
+  MatmulOptions scalars_;
   std::optional<MatmulProblem> recorded_;
 };
 
@@ -94,20 +110,25 @@ MatmulSettings::MatmulSettings(const Settings& settings, std::string_view contra
               .compute = static_cast<Compute>(settings.choice("compute", compute_names).value_or(0)),
               .k_pieces = static_cast<int>(settings.integer("k_pieces", 1, max_k_pieces).value_or(1)),
               .alpha = settings.real("alpha").value_or(1),
-              .beta = settings.real("beta").value_or(0)} {}
+              .beta = settings.real("beta").value_or(0),
+              .int_dot = settings.flag("int_dot").value_or(false),
+              .norm_eps = settings.real("eps").value_or(MatmulOptions().norm_eps)} {}
 
 DType MatmulSettings::output_type(DType a, DType b) const { return out_dtype.value_or(a == b ? a : DType::f32); }
 
 std::span<const ShapeColumn> problem_keys() {
   using enum ShapeColumn::Kind;
   static const std::vector<ShapeColumn> keys{
-      {"m", extent},     {"n", extent},     {"k", extent},       {"batch", whole},  {"dtype", word},
-      {"a_dtype", word}, {"b_dtype", word}, {"out_dtype", word}, {"trans_a", flag}, {"trans_b", flag},
-      {"bias", flag},    {"alpha", real},   {"beta", real},      {"compute", word}, {"k_pieces", whole}};
+      {"m", extent},     {"n", extent},     {"k", extent},       {"batch", whole},     {"dtype", word},
+      {"a_dtype", word}, {"b_dtype", word}, {"out_dtype", word}, {"trans_a", flag},    {"trans_b", flag},
+      {"bias", flag},    {"alpha", real},   {"beta", real},      {"compute", word},    {"k_pieces", whole},
+      {"weights", word}, {"int_dot", flag}, {"norm", flag},      {"norm_dtype", word}, {"eps", real}};
   return keys;
 }
 
-std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec) { return std::make_shared<Matmul>(spec, 1.0F, 1.0F); }
+std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec) {
+  return std::make_shared<Matmul>(spec, MatmulOptions{.beta = 1});
+}
 
 std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_view contract) {
   std::vector<std::string_view> keys;
@@ -116,23 +137,32 @@ std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_v
   const MatmulSettings shared(settings, contract);
   const DType dtype = dtype_setting(settings, "dtype").value_or(DType::f32);
   const DType a = dtype_setting(settings, "a_dtype").value_or(dtype);
-  const DType b = dtype_setting(settings, "b_dtype").value_or(dtype);
+  const std::optional<WeightFormat> weights = weights_of(settings);
+  const DType b = weights ? a : dtype_setting(settings, "b_dtype").value_or(dtype);
+  const bool has_norm = settings.flag("norm").value_or(false);
+  if (!has_norm && (settings.text("eps") || settings.text("norm_dtype"))) {
+    fail(ErrorKind::bad_input, "matmul: eps and norm_dtype belong to a leading RMSNorm; add norm=1");
+  }
   const DType out = shared.output_type(a, b);
-  const MatmulSpec spec{.batch = settings.integer("batch", 1, max_extent).value_or(1),
-                        .m = extent(settings, "m", 1),
-                        .n = extent(settings, "n", 1),
-                        .k = extent(settings, "k", 0),
-                        .a = a,
-                        .b = b,
-                        .out = out,
-                        .trans_a = shared.trans_a,
-                        .trans_b = shared.trans_b,
-                        .bias = settings.flag("bias").value_or(false) ? std::optional(out) : std::nullopt,
-                        .c = shared.options.beta != 0 ? std::optional(out) : std::nullopt,
-                        .contract = shared.options.contract,
-                        .compute = shared.options.compute,
-                        .k_pieces = shared.options.k_pieces};
-  return std::make_shared<Matmul>(spec, shared.options.alpha, shared.options.beta);
+  const MatmulSpec spec{
+      .batch = settings.integer("batch", 1, max_extent).value_or(1),
+      .m = extent(settings, "m", 1),
+      .n = extent(settings, "n", 1),
+      .k = extent(settings, "k", 0),
+      .a = a,
+      .b = b,
+      .out = out,
+      .trans_a = shared.trans_a,
+      .trans_b = shared.trans_b,
+      .bias = settings.flag("bias").value_or(false) ? std::optional(out) : std::nullopt,
+      .c = shared.options.beta != 0 ? std::optional(out) : std::nullopt,
+      .contract = shared.options.contract,
+      .compute = shared.options.compute,
+      .k_pieces = shared.options.k_pieces,
+      .weights = weights,
+      .int_dot = shared.options.int_dot,
+      .norm = has_norm ? std::optional(dtype_setting(settings, "norm_dtype").value_or(a)) : std::nullopt};
+  return std::make_shared<Matmul>(spec, shared.options);
 }
 
 TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool keeps_host_memory) {
@@ -157,8 +187,11 @@ TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool
                         .c = problem.c,
                         .contract = contract.empty() ? traced.asked_contract : std::string(contract),
                         .compute = traced.asked_compute,
-                        .k_pieces = traced.options.k_pieces};
-  return {std::make_shared<Matmul>(spec, 1.0F, 1.0F, problem), plan.call_count()};
+                        .k_pieces = traced.options.k_pieces,
+                        .weights = problem.packed,
+                        .int_dot = traced.options.int_dot,
+                        .norm = problem.norm ? std::optional(problem.norm->dtype) : std::nullopt};
+  return {std::make_shared<Matmul>(spec, MatmulOptions{.beta = 1}, problem), plan.call_count()};
 }
 
 }  // namespace samebit::cli

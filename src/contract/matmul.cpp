@@ -2,6 +2,9 @@
 
 #include <vector>
 
+#include "contract/int_dot_sum.hpp"
+#include "contract/row_ops.hpp"
+
 namespace samebit {
 namespace {
 
@@ -31,12 +34,66 @@ std::vector<float> rounded_line(const MatmulCall& call, const MatrixView& view, 
 }
 
 std::vector<float> row_of_a(const MatmulCall& call, std::int64_t batch, std::int64_t row) {
-  return rounded_line(call, call.a, call.a.offset(batch, row, 0), call.a.col_stride);
+  const std::int64_t first = call.a.offset(batch, row, 0);
+  if (!call.norm || call.k == 0) return rounded_line(call, call.a, first, call.a.col_stride);
+  const DType dtype = call.a.dtype;
+  std::vector<std::byte> normalised(call.k * size_of(dtype));
+  RowCall norm(RowOp::rms_norm);
+  norm.extents[RowAxis::cols] = call.k;
+  norm.tensors[RowSlot::x] = {
+      static_cast<std::byte*>(call.a.data) + first * size_of(dtype), dtype, {0, call.a.col_stride}};
+  norm.tensors[RowSlot::weight] = {call.norm->weight.data, call.norm->weight.dtype, {call.norm->weight.col_stride}};
+  norm.tensors[RowSlot::out] = {normalised.data(), dtype, {0, 1}};
+  norm.settings[RowSetting::eps] = call.norm->eps;
+  reference_row_op(norm);
+  return rounded_line(call, {normalised.data(), dtype}, 0, 1);
 }
 
 std::vector<float> column_of_b(const MatmulCall& call, std::int64_t batch, std::int64_t col) {
-  return rounded_line(call, call.b, call.b.offset(batch, 0, col), call.b.row_stride);
+  if (!call.packed) return rounded_line(call, call.b, call.b.offset(batch, 0, col), call.b.row_stride);
+  const WeightRow weights(*call.packed, call.b.data, call.k, col);
+  const Reals reals{flushes(call.arithmetic.contract)};
+  std::vector<float> line(call.k);
+  for (std::int64_t i = 0; i < call.k; ++i) {
+    line[i] = round_to(call.arithmetic.operands, round_to(format_of(call.a.dtype), weights.weight(reals, i)));
+  }
+  return line;
 }
+
+/// Some rows of one matrix of `a`, as the contract takes them.
+class Rows {
+ public:
+  Rows(const MatmulCall& call, std::int64_t batch, std::int64_t first, std::int64_t count)
+      : call_(call), batch_(batch) {
+    for (std::int64_t row = first; row < first + count; ++row) {
+      if (call.arithmetic.int_dot) {
+        quantized_.emplace_back(row_of_a(call, batch, row));
+      } else {
+        real_.push_back(row_of_a(call, batch, row));
+      }
+    }
+  }
+
+  /// Each row's sum over K with one column of `b`.
+  [[nodiscard]] std::vector<float> sums(std::int64_t col) const {
+    std::vector<float> sums;
+    if (call_.arithmetic.int_dot) {
+      const WeightRow weights(call_.packed.value(), call_.b.data, call_.k, col);
+      for (const QuantizedRow& row : quantized_) sums.push_back(integer_dot(row, weights));
+    } else {
+      const std::vector<float> column = column_of_b(call_, batch_, col);
+      for (const std::vector<float>& row : real_)
+        sums.push_back(dot(call_.arithmetic, row.data(), column.data(), call_.k));
+    }
+    return sums;
+  }
+
+ private:
+  const MatmulCall& call_;
+  std::int64_t batch_;
+  std::vector<std::vector<float>> real_;
+  std::vector<QuantizedRow> quantized_;
+};
 
 }  // namespace
 
@@ -46,11 +103,14 @@ MatmulProblem problem_of(const MatmulCall& call) {
           .n = call.n,
           .k = call.k,
           .a = layout_of(call.a, call.batch, call.m, call.k),
-          .b = layout_of(call.b, call.batch, call.k, call.n),
+          .b = call.packed ? OperandLayout{call.a.dtype, Contiguous::along_column}
+                           : layout_of(call.b, call.batch, call.k, call.n),
           .out = layout_of(call.out, call.batch, call.m, call.n),
           .bias = call.bias ? std::optional(call.bias->dtype) : std::nullopt,
           .c = call.c ? std::optional(call.c->dtype) : std::nullopt,
-          .arithmetic = call.arithmetic};
+          .arithmetic = call.arithmetic,
+          .packed = call.packed,
+          .norm = call.norm ? std::optional(layout_of(call.norm->weight, 1, 1, call.k)) : std::nullopt};
 }
 
 float matmul_epilogue(const MatmulCall& call, float sum, std::int64_t batch, std::int64_t row, std::int64_t col) {
@@ -67,22 +127,19 @@ float matmul_epilogue(const MatmulCall& call, float sum, std::int64_t batch, std
 
 std::uint32_t reference_element(const MatmulCall& call, std::int64_t batch, std::int64_t row, std::int64_t col) {
   const IeeeEnvironment environment;
-  const float sum =
-      dot(call.arithmetic, row_of_a(call, batch, row).data(), column_of_b(call, batch, col).data(), call.k);
+  const float sum = Rows(call, batch, row, 1).sums(col).front();
   return encode(call.out.dtype, matmul_epilogue(call, sum, batch, row, col));
 }
 
 void reference_matmul(const MatmulCall& call) {
   const IeeeEnvironment environment;
   for (std::int64_t batch = 0; batch < call.batch; ++batch) {
-    std::vector<std::vector<float>> rows(call.m);
-    for (std::int64_t row = 0; row < call.m; ++row) rows[row] = row_of_a(call, batch, row);
+    const Rows rows(call, batch, 0, call.m);
     for (std::int64_t col = 0; col < call.n; ++col) {
-      const std::vector<float> column = column_of_b(call, batch, col);
+      const std::vector<float> sums = rows.sums(col);
       for (std::int64_t row = 0; row < call.m; ++row) {
-        const float sum = dot(call.arithmetic, rows[row].data(), column.data(), call.k);
         store_element(call.out.data, call.out.dtype, call.out.offset(batch, row, col),
-                      matmul_epilogue(call, sum, batch, row, col));
+                      matmul_epilogue(call, sums[row], batch, row, col));
       }
     }
   }

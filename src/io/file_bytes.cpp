@@ -43,11 +43,11 @@ void refuse_foreign_format(const FileBytes& file) {
   if (file.data.starts_with("version https://git-lfs")) {
     fail_in(file.path, "this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`");
   }
-  const auto refuse = [&](std::string_view kind) {
-    fail(ErrorKind::unsupported, "{}: {} is not supported; use safetensors or .npy", file.path.string(), kind);
-  };
-  if (file.data.starts_with("GGUF")) refuse("GGUF");
-  if (file.data.starts_with("PK\x03\x04")) refuse("a zip archive (.npz, or a PyTorch pickle)");
+  if (file.data.starts_with("PK\x03\x04")) {
+    fail(ErrorKind::unsupported,
+         "{}: a zip archive (.npz, or a PyTorch pickle) is not supported; use safetensors, GGUF or .npy",
+         file.path.string());
+  }
 }
 
 void require_writable(const fs::path& path) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/gguf.hpp"
 #include "io/json.hpp"
 #include "io/text_file.hpp"
 
@@ -27,21 +28,23 @@ void join_name(std::string& names, const std::string& name) {
 }
 
 Model read_weights(const fs::path& path) {
-  Model model = model_of_weights(Safetensors(path));
-  if (model.layers.empty()) fail_in(path, "the checkpoint holds no linear layer: no matrix of f32, f16 or bf16");
+  Model model = model_of_weights(Checkpoint(path));
+  if (model.layers.empty())
+    fail_in(path,
+            "the checkpoint holds no linear layer: no matrix of f32, f16, bf16 or a packed format that samebit reads");
   return model;
 }
 
 // Also takes each layer's type from the weights if the config names none.
 void match_weights(ModelConfig& config, const fs::path& folder) {
-  const Safetensors weights(folder);
+  const Checkpoint weights(folder);
   if (config.quantized) return;
   for (LinearLayer& layer : config.model.layers) {
     const Shape shape = layer.k_major ? Shape{layer.n, layer.k} : Shape{layer.k, layer.n};
     const auto found = std::find_if(weights.entries().begin(), weights.entries().end(),
                                     [&](const auto& entry) { return entry.second.shape == shape; });
     if (found != weights.entries().end()) {
-      if (!config.has_dtype) layer.dtype = found->second.dtype().value_or(layer.dtype);
+      if (!config.has_dtype) layer.dtype = found->second.real_dtype().value_or(layer.dtype);
     } else if (layer.name.find("expert") == std::string::npos) {  // Experts may be stacked in one tensor.
       fail_in(folder, "config.json gives {} the shape {}, which no weight has; name config.json or the checkpoint",
               layer.name, shape_text(shape));
@@ -88,7 +91,8 @@ Model read_model(const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) {
     if (fs::exists(path / "config.json", error)) return read_configured(path / "config.json", holds_safetensors(path));
-    if (!holds_safetensors(path)) fail_in(path, "the folder holds neither config.json nor a .safetensors file");
+    if (!holds_safetensors(path))
+      fail_in(path, "the folder holds neither config.json nor a .safetensors file; name a GGUF file itself");
     return read_weights(path);
   }
   if (extension_of(path) == ".json" && !path.string().ends_with(".index.json")) return read_configured(path, false);
@@ -97,7 +101,8 @@ Model read_model(const fs::path& path) {
 
 bool names_model(const fs::path& path) {
   std::error_code error;
-  return fs::is_directory(path, error) || extension_of(path) == ".safetensors" || extension_of(path) == ".json";
+  return fs::is_directory(path, error) || extension_of(path) == ".safetensors" || extension_of(path) == ".json" ||
+         extension_of(path) == ".gguf" || (fs::is_regular_file(path, error) && is_gguf(map_file(path)));
 }
 
 std::optional<Model> builtin_model(std::string_view name) {

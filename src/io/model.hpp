@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/safetensors.hpp"
+#include "io/checkpoint.hpp"
 
 namespace samebit {
 
@@ -17,8 +17,9 @@ struct LinearLayer {
   std::int64_t n = 0, k = 0;
   std::int64_t count = 1;
   bool bias = false;
-  bool k_major = true;  ///< The weight is stored as [N, K]. GPT-2 stores [K, N].
-  DType dtype = DType::f32;
+  bool k_major = true;       ///< The weight is stored as [N, K]. GPT-2 stores [K, N].
+  DType dtype = DType::f32;  ///< With packed weights, that of the activations.
+  std::optional<WeightFormat> packed;
 
   bool operator==(const LinearLayer&) const = default;
 };
@@ -49,12 +50,12 @@ struct ModelConfig {
 ModelConfig read_model_config(const FileBytes& file);
 
 /// The layers that the shapes of a checkpoint's matrices show. Embeddings are left out, unless they serve as the head.
-Model model_of_weights(const Safetensors& weights);
+Model model_of_weights(const Checkpoint& weights);
 
-/// Reads a model's folder, its `config.json`, or its safetensors checkpoint or index.
+/// Reads a model's folder, its `config.json`, or its checkpoint: safetensors, their index, or GGUF.
 Model read_model(const std::filesystem::path& path);
 
-/// Whether `path` is a folder, or has the extension of a file that `read_model` takes.
+/// Whether `path` is a folder, or by its extension or first bytes a file that `read_model` takes.
 bool names_model(const std::filesystem::path& path);
 
 inline constexpr std::string_view builtin_model_names = "llama-3-8b, smollm2-135m";

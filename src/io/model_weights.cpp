@@ -1,17 +1,24 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <set>
 
 #include "io/model.hpp"
 
 namespace samebit {
 namespace {
 
-using Entry = Safetensors::Entries::value_type;
+using Entry = StoredTensors::value_type;
 
 bool mentions(std::string_view name, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(), [&](auto part) { return name.find(part) != std::string_view::npos; });
 }
 
-bool is_matrix(const Entry& entry) { return entry.second.shape.size() == 2 && !entry.second.bytes.data.empty(); }
+/// GGUF stacks the matrices of a layer's experts.
+bool is_matrix(const Entry& entry) {
+  const Shape& shape = entry.second.shape;
+  return shape.size() == (entry.first.ends_with("_exps.weight") ? 3 : 2) && element_count(shape) > 0;
+}
 
 bool is_head(const Entry& entry) {
   return is_matrix(entry) && (entry.first == "output.weight" ||
@@ -20,12 +27,14 @@ bool is_head(const Entry& entry) {
 
 bool is_token_embedding(const Entry& entry) {
   return is_matrix(entry) &&
-         mentions(entry.first, {"embed_tokens.", "word_embeddings.", "tok_embeddings.", "wte.", "shared.weight"});
+         (entry.first == "token_embd.weight" ||
+          mentions(entry.first, {"embed_tokens.", "word_embeddings.", "tok_embeddings.", "wte.", "shared.weight"}));
 }
 
 bool is_lookup_table(const Entry& entry) {
   if (is_head(entry)) return false;
-  return is_token_embedding(entry) || mentions(entry.first, {"embed", "_emb.", "wpe.", "relative_attention_bias"});
+  return is_token_embedding(entry) || mentions(entry.first, {"embed", "_emb.", "wpe.", "relative_attention_bias",
+                                                             "_embd.", "token_types.", "attn_rel_b.", "ssm_conv1d."});
 }
 
 // GPT-2's layers store [K, N]. Other models reuse the names for [N, K], but its fused attention gives it away.
@@ -47,45 +56,70 @@ std::string short_name(std::string_view name) {
   return std::string(name.substr(name.rfind('.') + 1));
 }
 
+/// Gathers layers, and what it had to leave out.
+class ModelBuilder {
+ public:
+  void add(const std::string& name, const StoredTensor& stored, bool bias, bool k_major) {
+    if (!stored.packed && !stored.real_dtype()) {
+      ++left_out_;
+      left_out_types_.insert(stored.type);
+      return;
+    }
+    const std::int64_t rows = stored.shape.end()[-2];
+    const std::int64_t cols = stored.shape.back();
+    model_.add({name, k_major ? rows : cols, k_major ? cols : rows, stored.shape.size() == 3 ? stored.shape[0] : 1,
+                bias, k_major, stored.real_dtype().value_or(DType::bf16), stored.packed});
+  }
+
+  Model finish() && {
+    if (std::ranges::any_of(model_.layers, [](const LinearLayer& layer) { return layer.packed.has_value(); })) {
+      model_.notes.emplace_back("the file names no type for the activations of packed layers, so they are bf16");
+    }
+    if (left_out_ > 0) {
+      model_.notes.push_back(fmt::format("{} matrices are {}, which is not supported, and are left out", left_out_,
+                                         fmt::join(left_out_types_, " or ")));
+    }
+    return std::move(model_);
+  }
+
+ private:
+  Model model_;
+  std::int64_t left_out_ = 0;
+  std::set<std::string> left_out_types_;
+};
+
 // A decoder's head is its embedding. An encoder has one only if a bias as long as its vocabulary shows it.
-void add_tied_head(Model& model, const Safetensors::Entries& entries) {
+void add_tied_head(ModelBuilder& model, const StoredTensors& entries) {
   const auto embedding = std::find_if(entries.begin(), entries.end(), is_token_embedding);
-  if (embedding == entries.end() || !embedding->second.dtype()) return;
+  if (embedding == entries.end()) return;
   const Shape& shape = embedding->second.shape;
   const bool bias = std::any_of(entries.begin(), entries.end(), [&](const Entry& entry) {
     return entry.first.ends_with(".bias") && entry.second.shape == Shape{shape[0]};
   });
-  if (bias || !mentions(embedding->first, {"embeddings.word_embeddings."})) {
-    model.add({"lm_head", shape[0], shape[1], 1, bias, true, *embedding->second.dtype()});
-  }
+  const bool is_encoder =
+      mentions(embedding->first, {"embeddings.word_embeddings."}) || entries.contains("token_types.weight");
+  if (bias || !is_encoder) model.add("lm_head", embedding->second, bias, /*k_major=*/true);
 }
 
 }  // namespace
 
-Model model_of_weights(const Safetensors& weights) {
-  const Safetensors::Entries& entries = weights.entries();
+Model model_of_weights(const Checkpoint& weights) {
+  const StoredTensors& entries = weights.entries();
   const auto any = [&](auto test) { return std::any_of(entries.begin(), entries.end(), test); };
   // Where names follow PyTorch's habit, the other matrices are masks, scales and tables.
   const bool named = any([](const Entry& entry) { return is_matrix(entry) && entry.first.ends_with("weight"); });
   const bool conv1d = any(is_conv1d_attention);
 
-  Model model;
-  std::int64_t packed = 0;
+  ModelBuilder model;
   for (const Entry& entry : entries) {
     const auto& [name, stored] = entry;
     if (!is_matrix(entry) || is_lookup_table(entry) || (named && !name.ends_with("weight"))) continue;
-    if (!stored.dtype()) {
-      ++packed;
-      continue;
-    }
-    const bool k_major = !conv1d || !mentions(name, {"c_attn.", "c_proj.", "c_fc."});
+    const bool k_major = !conv1d || stored.packed || !mentions(name, {"c_attn.", "c_proj.", "c_fc."});
     const bool bias = entries.contains(fmt::format("{}bias", without_suffix(name, "weight")));
-    model.add({short_name(name), stored.shape[k_major ? 0 : 1], stored.shape[k_major ? 1 : 0], 1, bias, k_major,
-               *stored.dtype()});
+    model.add(short_name(name), stored, bias, k_major);
   }
   if (!any(is_head)) add_tied_head(model, entries);
-  if (packed > 0) model.notes.push_back(fmt::format("{} matrices are not f32, f16 or bf16, and are left out", packed));
-  return model;
+  return std::move(model).finish();
 }
 
 }  // namespace samebit

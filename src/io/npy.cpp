@@ -95,15 +95,24 @@ class HeaderParser {
   std::string_view rest_;
 };
 
+std::string descr_of(DType dtype) {
+  return fmt::format("{}{}{}", size_of(dtype) == 1 ? '|' : '<', is_real(dtype) ? 'f' : 'i', size_of(dtype));
+}
+
 DType dtype_of(std::string_view descr, const std::filesystem::path& path) {
-  if (descr == "<f4" || descr == ">f4") return DType::f32;
-  if (descr == "<f2" || descr == ">f2") return DType::f16;
+  for (const DType dtype : {DType::f32, DType::f16, DType::i32, DType::i64, DType::i8}) {
+    const std::string known = descr_of(dtype);
+    const bool has_order = descr.starts_with('<') || descr.starts_with('>');
+    if (descr == known || (has_order && descr.substr(1) == known.substr(1))) return dtype;
+  }
   if (descr.ends_with("V2")) {
     fail(ErrorKind::unsupported, "{}: the type '{}' is opaque; if it is bf16, save it as safetensors", path.string(),
          descr);
   }
-  fail(ErrorKind::unsupported, "{}: the type '{}'{} is not float32 or float16; convert it with .astype('float32')",
-       path.string(), descr, descr.ends_with("f8") ? " (float64)" : "");
+  fail(ErrorKind::unsupported,
+       "{}: the type '{}'{} is not float32, float16, int8, int32 or int64; convert it with .astype('{}')",
+       path.string(), descr, descr.ends_with("f8") ? " (float64)" : "",
+       descr.find_first_of("iu") == 1 ? "int64" : "float32");
 }
 
 std::string swap_byte_order(std::string_view data, int size) {
@@ -171,7 +180,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   std::string extents;
   for (const std::int64_t extent : tensor.shape()) extents += fmt::format("{}, ", extent);
   std::string header =
-      fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}), }}", size_of(tensor.dtype()), extents);
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", descr_of(tensor.dtype()), extents);
   // The data begins at a multiple of 64 bytes, after a newline.
   constexpr std::size_t before_header = magic.size() + version_bytes + 2;
   header.resize(round_up<std::size_t>(before_header + header.size() + 1, 64) - before_header, ' ');

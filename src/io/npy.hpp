@@ -8,7 +8,8 @@ namespace samebit {
 
 bool is_npy(const FileBytes& file);
 
-/// Reads versions 1 to 3 of NumPy's format: float32 or float16, in either byte order and either axis order.
+/// Reads versions 1 to 3 of NumPy's format: float32, float16, int8, int32 or int64, in either byte order and either
+/// axis order.
 HostTensor read_npy(const FileBytes& file);
 
 /// Throws if NumPy's format cannot hold the type.

@@ -16,7 +16,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr std::size_t length_bytes = 8;
-constexpr std::array<std::string_view, 3> type_of_dtype{"F32", "F16", "BF16"};
 
 // Every type's name holds its width first (`F8_E4M3`, `I64`), so types that the format adds later are checked too.
 int bits_of_type(std::string_view type) {
@@ -63,137 +62,49 @@ StoredTensor read_entry(const std::string& name, const json& entry, const FileBy
   return {type, *shape, body.part(begin, end - begin)};
 }
 
-// The format demands that the tensors cover the data exactly, which also exposes a file that was appended to.
-void require_tiling(const Safetensors::Entries& entries, const FileBytes& body) {
-  std::multimap<const char*, const Safetensors::Entries::value_type*> by_address;
-  for (const auto& entry : entries) {
-    if (!entry.second.bytes.data.empty()) by_address.emplace(entry.second.bytes.data.data(), &entry);
-  }
-  const char* next = body.data.data();
-  std::size_t covered = 0;
-  for (const auto& [address, entry] : by_address) {
-    if (address < next) fail_in(body.path, "tensor '{}' overlaps another", entry->first);
-    next = address + entry->second.bytes.data.size();
-    covered += entry->second.bytes.data.size();
-  }
-  if (covered != body.data.size()) {
-    fail_in(body.path, "{} bytes of the data belong to no tensor", body.data.size() - covered);
-  }
-}
-
-std::vector<fs::path> files_ending(const fs::path& folder, std::string_view ending) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename().string();
-    if (name.ends_with(ending) && !name.starts_with('.')) files.push_back(entry.path());
-  }
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
-// A folder may hold the same weights twice, so the usual names come first.
-std::vector<fs::path> checkpoint_files(const fs::path& path) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) return {path};
-  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"}) {
-    if (fs::exists(path / usual, error)) return {path / usual};
-  }
-  for (const char* ending : {".safetensors.index.json", ".safetensors"}) {
-    if (auto files = files_ending(path, ending); !files.empty()) return files;
-  }
-  fail_in(path, "the folder holds no .safetensors file");
-}
-
 }  // namespace
 
-std::optional<DType> StoredTensor::dtype() const {
-  const auto* found = std::find(type_of_dtype.begin(), type_of_dtype.end(), type);
-  if (found == type_of_dtype.end()) return std::nullopt;
-  return static_cast<DType>(found - type_of_dtype.begin());
-}
-
-Safetensors::Safetensors(const fs::path& path) : path_(path) {
-  for (const fs::path& file : checkpoint_files(path)) {
-    if (extension_of(file) == ".json") {
-      add_shards(file);
-      continue;
-    }
-    Entries added = Safetensors(map_file(file)).entries_;
-    entries_.merge(added);
-    if (!added.empty()) fail_in(path, "tensor '{}' is in several files; name one of them", added.begin()->first);
-  }
-}
-
-Safetensors::Safetensors(const FileBytes& file) : path_(file.path) {
+StoredTensors read_safetensors(const FileBytes& file) {
   refuse_foreign_format(file);
-  if (file.data.size() <= length_bytes) fail_in(path_, "the file is truncated: it has {} bytes", file.data.size());
+  if (file.data.size() <= length_bytes) fail_in(file.path, "the file is truncated: it has {} bytes", file.data.size());
   const std::uint64_t header_bytes = little_endian(file.data.substr(0, length_bytes));
   if (header_bytes > max_json_bytes) {
-    fail_in(path_, "this is not a safetensors file, or its header is over the limit of {} bytes", max_json_bytes);
+    fail_in(file.path, "this is not a safetensors file, or its header is over the limit of {} bytes", max_json_bytes);
   }
   if (header_bytes > file.data.size() - length_bytes) {
-    fail_in(path_, "the file is truncated: its header takes {} bytes, and only {} are there", header_bytes,
+    fail_in(file.path, "the file is truncated: its header takes {} bytes, and only {} are there", header_bytes,
             file.data.size() - length_bytes);
   }
   const json header = parse_json_object(file.part(length_bytes, header_bytes));
   const FileBytes body = file.part(length_bytes + header_bytes);
+  StoredTensors entries;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
-    if (name != "__metadata__") entries_.emplace(name, read_entry(name, entry, body));
+    if (name != "__metadata__") entries.emplace(name, read_entry(name, entry, body));
   }
-  require_tiling(entries_, body);
+  // The format demands that the tensors cover the data exactly, which also exposes a file that was appended to.
+  if (const std::size_t covered = require_apart(entries); covered != body.data.size()) {
+    fail_in(file.path, "{} bytes of the data belong to no tensor", body.data.size() - covered);
+  }
+  return entries;
 }
 
-void Safetensors::add_shards(const fs::path& index) {
-  const json weight_map = parse_json_object(map_file(index))["weight_map"];
-  if (!weight_map.is_object()) fail_in(index, "an index of shards needs a weight_map, and this file has none");
-  std::map<fs::path, Entries> shards;
-  for (const auto& [name, value] : weight_map.get_ref<const json::object_t&>()) {
-    const fs::path file = value.is_string() ? value.get<std::string>() : "";
-    if (file.empty() || file.has_parent_path()) fail_in(index, "tensor '{}' must name a file beside the index", name);
-    if (!shards.contains(file)) shards[file] = Safetensors(map_file(index.parent_path() / file)).entries_;
-    auto entry = shards[file].extract(name);
-    if (entry.empty()) fail_in(index, "tensor '{}' should be in {}, and is not", name, file.string());
-    if (!entries_.insert(std::move(entry)).inserted) fail_in(path_, "tensor '{}' is in several indexes", name);
+void write_safetensors(const fs::path& path, std::span<const NamedTensor> tensors) {
+  json entries = json::object();
+  // All but the first are copied, so the largest should come first.
+  const std::string_view first = dense_bytes(tensors.front().tensor);
+  std::string others;
+  std::size_t end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const std::size_t begin = std::exchange(end, end + dense_bytes(tensor).size());
+    entries[std::string(name)] = {{"dtype", stored_type_of(tensor.dtype())},
+                                  {"shape", Shape(tensor.shape().begin(), tensor.shape().end())},
+                                  {"data_offsets", {begin, end}}};
+    if (&tensor != &tensors.front().tensor) others += dense_bytes(tensor);
   }
-}
-
-HostTensor Safetensors::tensor(std::string_view name) const {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) fail_in(path_, "there is no tensor '{}'; it holds {}", name, names_like(name));
-  const StoredTensor& stored = found->second;
-  if (!stored.dtype()) {
-    fail(ErrorKind::unsupported, "{}: tensor '{}' is {}; use F32, F16 or BF16", path_.string(), name, stored.type);
-  }
-  return aligned_tensor(*stored.dtype(), stored.shape, stored.bytes);
-}
-
-std::string Safetensors::names_like(std::string_view wanted) const {
-  constexpr std::size_t shown = 4;
-  std::multimap<std::ptrdiff_t, std::string_view, std::greater<>> by_likeness;
-  for (const auto& [name, stored] : entries_) {
-    const auto start = std::mismatch(wanted.begin(), wanted.end(), name.begin(), name.end()).first - wanted.begin();
-    const auto end = std::mismatch(wanted.rbegin(), wanted.rend(), name.rbegin(), name.rend()).first - wanted.rbegin();
-    by_likeness.emplace(name.find(wanted) == std::string::npos ? start + end : 2 * std::ssize(wanted), name);
-    if (by_likeness.size() > shown) by_likeness.erase(std::prev(by_likeness.end()));
-  }
-  std::string text;
-  for (const auto& [likeness, name] : by_likeness) text += fmt::format("{}'{}'", text.empty() ? "" : ", ", name);
-  if (entries_.size() > shown) text += fmt::format(" and {} more", entries_.size() - shown);
-  return text.empty() ? "none" : text;
-}
-
-bool holds_safetensors(const fs::path& folder) { return !files_ending(folder, ".safetensors").empty(); }
-
-void write_safetensors(const fs::path& path, std::string_view name, const Tensor& tensor) {
-  const std::string_view data = dense_bytes(tensor);
-  const json entry{{"dtype", type_of_dtype.at(static_cast<std::size_t>(tensor.dtype()))},
-                   {"shape", Shape(tensor.shape().begin(), tensor.shape().end())},
-                   {"data_offsets", {0, data.size()}}};
-  std::string header = json{{name, entry}}.dump();
+  std::string header = entries.dump();
   header.resize(round_up(header.size(), length_bytes), ' ');
   const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{header.size()});
-  publish_file(path, {std::string_view(length.data(), length.size()), header, data});
+  publish_file(path, {std::string_view(length.data(), length.size()), header, first, others});
 }
 
 }  // namespace samebit

@@ -1,5 +1,6 @@
 #include "io/tensor_file.hpp"
 
+#include "io/checkpoint.hpp"
 #include "io/npy.hpp"
 #include "io/safetensors.hpp"
 
@@ -22,7 +23,7 @@ std::pair<fs::path, std::string_view> split_source(std::string_view source) {
 
 }  // namespace
 
-LoadedTensor load_tensor(std::string_view source, std::string_view usual_name) {
+LoadedTensor load_tensor(std::string_view source, std::string_view usual_name, Packed packed) {
   const auto [path, name] = split_source(source);
   if (std::error_code error; !fs::is_directory(path, error)) {
     const FileBytes file = map_file(path);
@@ -32,14 +33,17 @@ LoadedTensor load_tensor(std::string_view source, std::string_view usual_name) {
       return {read_npy(file), true};
     }
   }
-  const Safetensors tensors(path);
+  const Checkpoint tensors(path);
   const bool alone = tensors.entries().size() == 1;
-  if (!name.empty()) return {tensors.tensor(name), alone};
-  if (alone) return {tensors.tensor(tensors.entries().begin()->first), alone};
-  if (!tensors.entries().contains(usual_name)) {
+  if (name.empty() && !alone && !tensors.entries().contains(usual_name)) {
     fail_in(path, "say which tensor to take, as FILE:TENSOR; it holds {}", tensors.names_like(""));
   }
-  return {tensors.tensor(usual_name), alone};
+  std::string_view chosen = name;
+  if (name.empty()) chosen = alone ? std::string_view(tensors.entries().begin()->first) : usual_name;
+  if (const StoredTensor& stored = tensors.entry(chosen); stored.packed && packed == Packed::allowed) {
+    return {{DType::i8, stored.shape, stored.bytes}, alone, stored.packed};
+  }
+  return {tensors.tensor(chosen), alone};
 }
 
 void require_savable(const fs::path& path, DType dtype) {
@@ -56,7 +60,8 @@ void require_savable(const fs::path& path, DType dtype) {
 void save_tensor(const fs::path& path, std::string_view name, const Tensor& tensor) {
   require_savable(path, tensor.dtype());
   if (extension_of(path) == ".npy") return write_npy(path, tensor);
-  write_safetensors(path, name, tensor);
+  const NamedTensor only{name, tensor};
+  write_safetensors(path, {&only, 1});
 }
 
 }  // namespace samebit

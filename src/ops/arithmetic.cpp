@@ -21,6 +21,17 @@ Format matrix_operands(const ArithmeticRequest& request) {
   fail(ErrorKind::bad_input, "matmul: compute is {}, which is no value of Compute", static_cast<int>(request.compute));
 }
 
+Arithmetic integer_dot(const ArithmeticRequest& request) {
+  const auto refuse = [](std::string_view what) {
+    fail(ErrorKind::bad_input, "matmul: int_dot is a contract of its own, and takes no {}; leave out one of the two",
+         what);
+  };
+  if (!request.contract.empty() && uses_matrix_unit(parse_contract(request.contract))) refuse(request.contract);
+  if (request.compute != Compute::as_stored) refuse("compute");
+  if (request.k_pieces != 1) refuse("k_pieces");
+  return {.contract = Contract::fma_ftz, .int_dot = true};
+}
+
 /// `default_contract` is asked only when the request names none, because a device has to run a probe to answer.
 template <class DefaultContract>
 Arithmetic resolve(const ArithmeticRequest& request, const DefaultContract& default_contract) {
@@ -28,6 +39,7 @@ Arithmetic resolve(const ArithmeticRequest& request, const DefaultContract& defa
     fail(ErrorKind::bad_input, "matmul: k_pieces is {}; use a power of two from 1 to {}", request.k_pieces,
          max_k_pieces);
   }
+  if (request.int_dot) return integer_dot(request);
   Arithmetic arithmetic{.operands = matrix_operands(request), .k_pieces = request.k_pieces};
   arithmetic.contract =
       request.contract.empty() ? default_contract(arithmetic.operands) : parse_contract(request.contract);
@@ -40,6 +52,10 @@ Arithmetic resolve(const ArithmeticRequest& request, const DefaultContract& defa
 }
 
 }  // namespace
+
+ArithmeticRequest arithmetic_request(const Tensor& a, const RightOperand& b, const MatmulOptions& options) {
+  return {a.dtype(), b.dtype_beside(a), options.contract, options.compute, options.k_pieces, options.int_dot};
+}
 
 Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request) {
   Probes& probes = context.probes();

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "contract/contract.hpp"
-#include "samebit/matmul.hpp"
+#include "ops/matmul_operand.hpp"
 #include "target/target.hpp"
 
 namespace samebit {
@@ -17,7 +17,10 @@ struct ArithmeticRequest {
   std::string_view contract;  ///< Empty is the device's default for the types.
   Compute compute = Compute::as_stored;
   int k_pieces = 1;
+  bool int_dot = false;
 };
+
+ArithmeticRequest arithmetic_request(const Tensor& a, const RightOperand& b, const MatmulOptions& options);
 
 /// The arithmetic that the call gets on a device. Throws if the request is wrong or the device fails its probe.
 Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request);

@@ -31,7 +31,8 @@ MatmulProblem plain_problem(Arithmetic arithmetic, std::int64_t m, std::int64_t 
           .a = {dtype},
           .b = {dtype, Contiguous::along_column},
           .out = {dtype},
-          .arithmetic = arithmetic};
+          .arithmetic = arithmetic,
+          .packed = arithmetic.int_dot ? std::optional(WeightFormat::q8_0) : std::nullopt};
 }
 
 struct Instrument {

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "compiler/emit/dialects.hpp"
 #include "compiler/facts.hpp"
+#include "contract/packed_panels.hpp"
 #include "device/identity.hpp"
 #include "device/launch_plan.hpp"
 
@@ -42,11 +43,16 @@ class Description {
               {"target", target_.name},
               {"schedule", identity_.schedule},
               {"language", emission.as_ir ? "ir" : languages.at(static_cast<std::size_t>(target_.dialect))}};
-    if (interface_.reduction) {
-      const Arithmetic& arithmetic = interface_.reduction->arithmetic;
+    if (interface_.reduction || emission.int_dot) {
+      const Arithmetic arithmetic = emission.int_dot ? Arithmetic{Contract::fma_ftz} : interface_.reduction->arithmetic;
       json["contract"] = samebit::name_of(emission.contract.value_or(arithmetic.contract));
       json["operands"] = samebit::name_of(arithmetic.operands);
       json["k_pieces"] = arithmetic.k_pieces;
+    }
+    if (emission.weights) {
+      json["weights"] = samebit::name_of(*emission.weights);
+      json["weights_layout"] = panel_layout_version;
+      json["int_dot"] = emission.int_dot;
     }
     json["emulated"] = target_.emulates_reals(interface_.flushes);
     json["compile_options"] = compile_options();
@@ -74,10 +80,15 @@ class Description {
     return json;
   }
 
-  /// A number, or the name of a scalar.
+  /// A number, the name of a scalar, or an operator followed by its two operands.
   [[nodiscard]] Json of(const ir::Expr& extent) const {
     if (extent->fn == ir::Fn::scalar) return interface_.scalars[extent->value].name;
     if (extent.constant()) return extent->value;
+    static constexpr std::array operators{"+", "-", "*", "/", "%", "min", "max"};
+    if (extent->fn >= ir::Fn::add && extent->fn <= ir::Fn::maximum) {
+      return Json::array({operators.at(static_cast<int>(extent->fn) - static_cast<int>(ir::Fn::add)),
+                          of(extent->args[0]), of(extent->args[1])});
+    }
     fail(ErrorKind::unsupported, "{} has an extent that a launch plan cannot state", identity_.schedule);
   }
 

@@ -8,6 +8,7 @@
 
 #include "compiler/compiler.hpp"
 #include "device/signature.hpp"
+#include "samebit/weight_format.hpp"
 
 namespace samebit {
 
@@ -23,7 +24,9 @@ struct Emission {
   std::optional<Arguments> call;
   std::optional<DeviceCheck> check;
   std::optional<Contract> contract;  ///< What a device's probe has found the program to compute, if not what it claims.
-  bool as_ir = false;                ///< The listing stands in place of the source.
+  std::optional<WeightFormat> weights;
+  bool int_dot = false;
+  bool as_ir = false;  ///< The listing stands in place of the source.
 };
 
 /// The source, and all that it takes to compile and launch it; docs/launch-plans.md lists the fields. Apps depend on

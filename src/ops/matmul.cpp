@@ -20,10 +20,14 @@
 namespace samebit {
 namespace {
 
-MatmulPlan plan_of(Context& context, const Tensor& a, const Tensor& b, const Tensor& out,
+MatmulPlan plan_of(Context& context, const Tensor& a, const RightOperand& b, const Tensor& out,
                    const MatmulOptions& options) {
-  const Arithmetic arithmetic =
-      resolve_arithmetic(context, {a.dtype(), b.dtype(), options.contract, options.compute, options.k_pieces});
+  if (!b.device.empty() && b.device != context.name()) {
+    fail(ErrorKind::bad_input,
+         "matmul: b was packed for {}, and the call is on {}; make a PackedWeight for each device", b.device,
+         context.name());
+  }
+  const Arithmetic arithmetic = resolve_arithmetic(context, arithmetic_request(a, b, options));
   context.policy().contracts.require("matmul", arithmetic);
   return {a, b, out, options, arithmetic};
 }
@@ -37,14 +41,15 @@ void mark_host_memory(MatmulProblem& problem, unsigned on_host) {
 /// A question about a call, whose tensors need have no memory.
 class Question {
  public:
-  Question(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options)
+  Question(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
+           const MatmulOptions& options)
       : context(context_of(device)), a_(a), b_(b), out_(out), options_(options) {
-    check_matmul_shapes(a, b, out, options);
-    const MatmulPlan plan = plan_of(context, a, b, out, options);
+    check_matmul_shapes(a, b_, out, options);
+    const MatmulPlan plan = plan_of(context, a, b_, out, options);
     is_empty = plan.call_count() == 0;
     unsigned bit = 1;
-    for (const Tensor* tensor : {&a, &b, &out}) {
-      if (is_on_host(tensor->data())) on_host_ |= bit;
+    for (const void* data : {a.data(), b_.data(), out.data()}) {
+      if (is_on_host(data)) on_host_ |= bit;
       bit <<= 1U;
     }
     problem = plan.problem();
@@ -56,8 +61,8 @@ class Question {
   [[nodiscard]] std::vector<CountedMatmul> ladder() const {
     std::vector<CountedMatmul> workload{{problem}};
     std::set<std::string> classes{matmul_tuning_class(problem)};
-    for (const bool packed : {true, false}) {
-      const auto problem_at = [&](std::int64_t m) { return with_rows(m, packed); };
+    for (const bool dense : {true, false}) {
+      const auto problem_at = [&](std::int64_t m) { return with_rows(m, dense); };
       for (const std::int64_t m : batch_ladder(broadcast_extent(out_, 1), problem_at)) {
         if (classes.insert(matmul_tuning_class(problem_at(m))).second) workload.push_back({problem_at(m)});
       }
@@ -78,7 +83,7 @@ class Question {
     return false;
   }
 
-  static Tensor with_rows(const Tensor& tensor, std::int64_t m, bool packed) {
+  static Tensor with_rows(const Tensor& tensor, std::int64_t m, bool dense) {
     const std::int64_t rows = broadcast_extent(tensor, 1);
     if (rows == 1) return tensor;
     std::vector<std::int64_t> shape(tensor.shape().begin(), tensor.shape().end());
@@ -87,21 +92,23 @@ class Question {
     shape.end()[-2] = m;
     for (std::int64_t& stride : strides) {
       const bool spans_all_rows = stride % rows == 0 && std::abs(stride) / rows >= row_step && row_step > 0;
-      if (packed && spans_all_rows) stride = stride / rows * m;
+      if (dense && spans_all_rows) stride = stride / rows * m;
     }
     return {tensor.data(), tensor.dtype(), shape, strides};
   }
 
-  [[nodiscard]] MatmulProblem with_rows(std::int64_t m, bool packed) const {
+  [[nodiscard]] MatmulProblem with_rows(std::int64_t m, bool dense) const {
     MatmulOptions options = options_;
-    if (options.c) options.c = with_rows(*options.c, m, packed);
+    if (options.c) options.c = with_rows(*options.c, m, dense);
     MatmulProblem fewer =
-        MatmulPlan(with_rows(a_, m, packed), b_, with_rows(out_, m, packed), options, problem.arithmetic).problem();
+        MatmulPlan(with_rows(a_, m, dense), b_, with_rows(out_, m, dense), options, problem.arithmetic).problem();
     mark_host_memory(fewer, on_host_);
     return fewer;
   }
 
-  const Tensor &a_, &b_, &out_;
+  const Tensor& a_;
+  const RightOperand b_;
+  const Tensor& out_;
   const MatmulOptions& options_;
   unsigned on_host_ = 0;
 };
@@ -117,7 +124,7 @@ std::vector<TunedMatmul::Advice> advice_of(const TuneResult& result) {
   return found;
 }
 
-TunedMatmul tune_call(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
+TunedMatmul tune_call(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
                       const MatmulOptions& options, const TuneOptions& tuning, bool with_fewer_rows) {
   check_options(tuning);
   const Deadline deadline(tuning.budget_seconds);
@@ -132,7 +139,7 @@ TunedMatmul tune_call(const Device& device, const Tensor& a, const Tensor& b, co
 
 }  // namespace
 
-void matmul(Context& context, const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options,
+void matmul(Context& context, const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
             const FindMatmulKernel& own) {
   // The deadline of a first use covers the probe too. Other modes spare warm calls the clock.
   const auto start = context.mode() == Mode::first_use ? std::optional(steady_seconds()) : std::nullopt;
@@ -144,11 +151,12 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Tensor& ou
   if (plan.call_count() == 0) return launch_call(context, options.stream, describe, [] {});
 
   const bool multiplies = request.problem.k > 0;
-  const std::array<const void*, 6> addresses{multiplies ? a.data() : nullptr,
+  const std::array<const void*, 7> addresses{multiplies ? a.data() : nullptr,
                                              multiplies ? b.data() : nullptr,
                                              out.data(),
                                              options.bias ? options.bias->data() : nullptr,
                                              options.c && reads_c(options) ? options.c->data() : nullptr,
+                                             options.norm_weight && multiplies ? options.norm_weight->data() : nullptr,
                                              options.workspace.empty() ? nullptr : options.workspace.data()};
   mark_host_memory(request.problem, context.backend().locate(addresses, options.stream));
   const auto kernel = own ? own(request.problem) : context.routes().kernel(request, options.stream, start);
@@ -157,17 +165,18 @@ void matmul(Context& context, const Tensor& a, const Tensor& b, const Tensor& ou
   });
 }
 
-void matmul(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options) {
+void matmul(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
+            const MatmulOptions& options) {
   matmul(context_of(device), a, b, out, options);
 }
 
-std::vector<std::string> matmul_schedules(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
-                                          const MatmulOptions& options) {
+std::vector<std::string> matmul_schedules(const Device& device, const Tensor& a, const MatmulOperand& b,
+                                          const Tensor& out, const MatmulOptions& options) {
   const Question call(device, a, b, out, options);
   return call.context.routes().schedules(call.problem);
 }
 
-std::size_t matmul_workspace_bytes(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
+std::size_t matmul_workspace_bytes(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
                                    const MatmulOptions& options) {
   const Question call(device, a, b, out, options);
   if (call.is_empty || options.k_pieces == 1) return 0;
@@ -175,18 +184,18 @@ std::size_t matmul_workspace_bytes(const Device& device, const Tensor& a, const 
       call.problem, call.context.routes().schedule({call.problem, options.schedule, MatmulRoutes::any_workspace}));
 }
 
-std::string matmul_winner(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
+std::string matmul_winner(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
                           const MatmulOptions& options) {
   const Question call(device, a, b, out, options);
   return call.is_empty ? "" : call.context.routes().winner(call.problem);
 }
 
-TunedMatmul tune_matmul(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
+TunedMatmul tune_matmul(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
                         const MatmulOptions& options, const TuneOptions& tuning) {
   return tune_call(device, a, b, out, options, tuning, /*with_fewer_rows=*/false);
 }
 
-TunedMatmul tune_matmul_up_to(const Device& device, const Tensor& a, const Tensor& b, const Tensor& out,
+TunedMatmul tune_matmul_up_to(const Device& device, const Tensor& a, const MatmulOperand& b, const Tensor& out,
                               const MatmulOptions& options, const TuneOptions& tuning) {
   return tune_call(device, a, b, out, options, tuning, /*with_fewer_rows=*/true);
 }

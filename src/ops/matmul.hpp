@@ -1,14 +1,14 @@
 #pragma once
 
 #include "ops/context.hpp"
-#include "samebit/matmul.hpp"
+#include "ops/matmul_operand.hpp"
 
 namespace samebit {
 
 using FindMatmulKernel = std::function<std::shared_ptr<const MatmulKernel>(const MatmulProblem&)>;
 
 /// The public `matmul`, on a context that need not belong to a `Device`. `own` stands in for the context's routes.
-void matmul(Context& context, const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options = {},
-            const FindMatmulKernel& own = nullptr);
+void matmul(Context& context, const Tensor& a, const RightOperand& b, const Tensor& out,
+            const MatmulOptions& options = {}, const FindMatmulKernel& own = nullptr);
 
 }  // namespace samebit

@@ -1,6 +1,7 @@
 #include "ops/matmul_arguments.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "base/error.hpp"
@@ -21,9 +22,13 @@ std::string text_of(Tensor::Dims dims) {
 std::string shape_of(const Tensor& tensor) { return text_of(tensor.shape()); }
 
 void check_tensor(std::string_view name, const Tensor& tensor) {
-  if (tensor.dtype() > DType::bf16) {
+  if (tensor.dtype() > DType::i8) {
     fail(ErrorKind::bad_input, "matmul: the type of {} is {}, which is no value of DType", name,
          static_cast<int>(tensor.dtype()));
+  }
+  if (!is_real(tensor.dtype())) {
+    fail(ErrorKind::bad_input, "matmul: {} is {}, and must be f32, f16 or bf16{}", name, name_of(tensor.dtype()),
+         name == "b" ? "; int8 weights and their scales make a PackedWeight" : "");
   }
   if (std::ranges::any_of(tensor.shape(), [](std::int64_t extent) { return extent > max_extent; })) {
     fail(ErrorKind::bad_input, "matmul: {} is {}, and no axis may be longer than {}; split the call", name,
@@ -76,6 +81,23 @@ void check_product(const Tensor& a, const Tensor& b, const Tensor& out) {
   }
 }
 
+void check_packed(const Tensor& a, const RightOperand& b) {
+  if (broadcast_extent(a, 0) == b.shape()[0]) return;
+  fail(ErrorKind::bad_input, "matmul: a is {} and the packed weights are [{}, {}]; they must be [..., M, K] and [N, K]",
+       shape_of(a), b.shape()[1], b.shape()[0]);
+}
+
+void check_norm(const Tensor& weight, float eps, const Tensor& a) {
+  check_tensor("norm_weight", weight);
+  if (weight.rank() != 1 || weight.shape()[0] != broadcast_extent(a, 0)) {
+    fail(ErrorKind::bad_input, "matmul: norm_weight is {} and must be [{}], one value for each column of a",
+         shape_of(weight), broadcast_extent(a, 0));
+  }
+  if (std::isnan(eps) || eps < 0 || eps > 1e30F) {
+    fail(ErrorKind::bad_input, "matmul: the norm's eps is {}; use a value from 0 to 1e30", eps);
+  }
+}
+
 void check_bias(const Tensor& bias, const Tensor& out) {
   check_tensor("bias", bias);
   if (bias.rank() != 1 || bias.shape()[0] != broadcast_extent(out, 0)) {
@@ -122,11 +144,16 @@ void check_present(std::string_view name, const Tensor& tensor, const MatmulOpti
 
 bool reads_c(const MatmulOptions& options) { return (bits_of(options.beta) << 1U) != 0; }
 
-void check_matmul_shapes(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options) {
+void check_matmul_shapes(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options) {
   check_matrix("a", a);
-  check_matrix("b", b);
+  b.packed ? check_packed(a, b) : check_matrix("b", b);
   check_matrix("out", out);
   check_product(a, b, out);
+  if (options.int_dot && !b.packed) {
+    fail(ErrorKind::bad_input, "matmul: int_dot needs packed weights, and b is {}; quantise it, or leave int_dot out",
+         name_of(b.dtype()));
+  }
+  if (options.norm_weight) check_norm(*options.norm_weight, options.norm_eps, a);
   if (options.bias) check_bias(*options.bias, out);
   if (options.c) check_addend(*options.c, out);
   if (!options.c && reads_c(options)) {
@@ -135,7 +162,7 @@ void check_matmul_shapes(const Tensor& a, const Tensor& b, const Tensor& out, co
   }
 }
 
-void check_matmul_memory(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options) {
+void check_matmul_memory(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options) {
   if (is_empty(out)) return;
   const void* workspace = options.workspace.data();
   if (!options.workspace.empty() &&
@@ -152,7 +179,8 @@ void check_matmul_memory(const Tensor& a, const Tensor& b, const Tensor& out, co
   };
   constexpr std::string_view write_elsewhere = "write the result to other memory";
   check_input("a", a, write_elsewhere);
-  check_input("b", b, write_elsewhere);
+  check_input("b", b.memory(), write_elsewhere);
+  if (options.norm_weight) check_input("norm_weight", *options.norm_weight, write_elsewhere);
   if (options.bias) check_input("bias", *options.bias, write_elsewhere);
   if (options.c && reads_c(options) && !is_the_output(*options.c, out)) {
     check_input("c", *options.c, "c must be apart from it, or have the same address, type and strides");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "samebit/matmul.hpp"
+#include "ops/matmul_operand.hpp"
 
 namespace samebit {
 
@@ -8,10 +8,10 @@ namespace samebit {
 bool reads_c(const MatmulOptions& options);
 
 /// Throws unless ranks, types, extents and strides make a matmul.
-void check_matmul_shapes(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options);
+void check_matmul_shapes(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options);
 
 /// Throws unless the memory of a call with sound shapes is present, and what is written overlaps nothing else.
-void check_matmul_memory(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options);
+void check_matmul_memory(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options);
 
 /// The extent along an axis counted from the last, which is 0; 1 where the tensor has no such axis.
 inline std::int64_t broadcast_extent(const Tensor& tensor, int from_last) {

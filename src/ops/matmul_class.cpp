@@ -31,10 +31,15 @@ std::string_view describe(std::optional<DType> dtype) { return dtype ? name_of(*
 
 std::string matmul_tuning_class(const MatmulProblem& problem) {
   const Arithmetic& arithmetic = problem.arithmetic;
-  return fmt::format("matmul batch={} m={} n={} k={} a={} b={} out={} bias={} c={} contract={} operands={} k_pieces={}",
-                     problem.batch, bucket_of(problem.m), problem.n, problem.k, describe(problem.a),
-                     describe(problem.b), describe(problem.out), describe(problem.bias), describe(problem.c),
-                     name_of(arithmetic.contract), name_of(arithmetic.operands), arithmetic.k_pieces);
+  std::string text =
+      fmt::format("matmul batch={} m={} n={} k={} a={} b={} out={} bias={} c={} contract={} operands={} k_pieces={}",
+                  problem.batch, bucket_of(problem.m), problem.n, problem.k, describe(problem.a), describe(problem.b),
+                  describe(problem.out), describe(problem.bias), describe(problem.c), name_of(arithmetic.contract),
+                  name_of(arithmetic.operands), arithmetic.k_pieces);
+  if (problem.packed) text += fmt::format(" weights={}", packed_format(*problem.packed).name);
+  if (arithmetic.int_dot) text += " int_dot=1";
+  if (problem.norm) text += " norm=" + describe(*problem.norm);
+  return text;
 }
 
 std::vector<std::int64_t> batch_ladder(std::int64_t most) {

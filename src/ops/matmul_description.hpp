@@ -3,7 +3,7 @@
 #include <string>
 
 #include "io/trace.hpp"
-#include "samebit/matmul.hpp"
+#include "ops/matmul_operand.hpp"
 
 namespace samebit {
 
@@ -11,7 +11,7 @@ struct CallDescription;
 struct MatmulProblem;
 
 /// How traces and graph guards see a checked call.
-CallDescription describe_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options,
+CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
                                 const MatmulProblem& problem);
 
 /// The inverse: arguments that give a traced call's bits on any device that has its contract.
@@ -19,7 +19,8 @@ struct TracedMatmul {
   /// Its tensors are the call's views.
   explicit TracedMatmul(const TracedCall& call);
 
-  Tensor a, b, out;
+  Tensor a, out;
+  RightOperand b;
   MatmulOptions options;
   /// What the caller asked for, which another device may resolve to other arithmetic.
   std::string asked_contract;

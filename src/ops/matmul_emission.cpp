@@ -4,6 +4,7 @@
 #include <limits>
 #include <random>
 
+#include "contract/packed_panels.hpp"
 #include "ops/host_matrix.hpp"
 #include "schedules/matmul.hpp"
 
@@ -21,18 +22,31 @@ class CheckBuilder {
   explicit CheckBuilder(const MatmulProblem& problem) : problem_(problem) {}
 
   DeviceCheck build() && {
-    MatmulCall call{.m = lines, .n = lines, .k = depth, .arithmetic = problem_.arithmetic};
-    call.a = matrix(problem_.a, lines, depth);
-    call.b = matrix(problem_.b, depth, lines);
-    call.out = matrix(problem_.out, lines, lines);
+    MatmulCall call{.m = lines, .n = lines, .k = depth, .arithmetic = problem_.arithmetic, .packed = problem_.packed};
+    const bool is_plain = !problem_.packed && !problem_.norm;
+    if (!is_plain) {
+      // Their kernels may hold no more rows and no longer ones than the problem has.
+      call.m = std::min(problem_.m, lines);
+      call.k = std::min<std::int64_t>(problem_.k, 2 * panel_depth);
+    }
+    call.a = matrix(problem_.a, call.m, call.k);
+    call.b = problem_.packed ? panels(call.k) : matrix(problem_.b, call.k, lines);
+    call.out = matrix(problem_.out, call.m, lines);
+    if (problem_.norm) call.norm = {random_lines(matrix(*problem_.norm, 1, call.k), 1, call.k), 1e-5F};
     if (problem_.bias) call.bias = addend(*problem_.bias, 1);
-    if (problem_.c) call.c = addend(*problem_.c, lines);
+    if (problem_.c) call.c = addend(*problem_.c, call.m);
     call.beta = problem_.c ? 0.7F : 0;
-    fill_operands(call.a, transposed(call.b));
+    if (is_plain) {
+      fill_operands(call.a, transposed(call.b));
+    } else {
+      random_lines(call.a, call.m, call.k);
+      if (!problem_.packed) random_lines(transposed(call.b), lines, call.k);
+    }
     reference_matmul(call);
 
     DeviceCheck check{gpu_matmul_arguments(call, nullptr)};
     for (std::vector<std::byte>& memory : memories_) {
+      if (memory.empty()) continue;
       const auto* tensor = std::ranges::find(check.arguments.tensors, memory.data(), &TensorArgument::data);
       check.contents.at(tensor - check.arguments.tensors.data()) = std::move(memory);
     }
@@ -56,6 +70,19 @@ class CheckBuilder {
     const std::array least_exponents{0, -4, is_f16 ? -20 : -131, is_f16 ? -12 : -67};
     const float significand = float_of((random_() & 0x807FFFFFU) | bits_of(1.0F));
     return std::ldexp(significand, least_exponents.at(line % 4) + static_cast<int>(random_() % 6));
+  }
+
+  MatrixView random_lines(const MatrixView& view, std::int64_t count, std::int64_t length) {
+    for (std::int64_t line = 0; line < count; ++line) {
+      for (std::int64_t k = 0; k < length; ++k) set(view, line, k, value(line, view.dtype));
+    }
+    return view;
+  }
+
+  MatrixView panels(std::int64_t k) {
+    const std::vector<std::uint32_t> words = random_panels(*problem_.packed, lines, k, 0);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
+    return {memories_.emplace_back(bytes.begin(), bytes.end()).data(), problem_.a.dtype};
   }
 
   MatrixView addend(DType dtype, std::int64_t rows) {
@@ -93,7 +120,7 @@ class CheckBuilder {
 
 Emission matmul_emission(const MatmulPlan& plan, const Target& target) {
   const IeeeEnvironment environment;
-  Emission emission;
+  Emission emission{.weights = plan.problem().packed, .int_dot = plan.problem().arithmetic.int_dot};
   if (plan.call_count() == 1) emission.call = gpu_matmul_arguments(plan.call(0), nullptr);
   if (target.dialect != Dialect::cuda) emission.check = CheckBuilder(plan.problem()).build();
   return emission;

@@ -50,15 +50,20 @@ HostMatrix reference_of(const MatmulScratch& scratch, std::int64_t batch, const 
   const auto& c = scratch.c();
   HostMatrix a_rows =
       gather(call.a.dtype, call.m, call.k, [&](auto row, auto k) { return scratch.a().value(batch, rows[row], k); });
-  HostMatrix b_cols =
-      gather(call.b.dtype, call.n, call.k, [&](auto col, auto k) { return scratch.b().value(batch, k, cols[col]); });
+  HostMatrix b_cols = gather(call.b.dtype, call.packed ? 0 : call.n, call.k,
+                             [&](auto col, auto k) { return scratch.b().value(batch, k, cols[col]); });
+  std::vector<std::uint32_t> panels = call.packed ? scratch.packed()->gather(cols) : std::vector<std::uint32_t>();
+  HostMatrix norm_weight = gather(call.norm ? call.norm->weight.dtype : DType::f32, call.norm ? 1 : 0, call.k,
+                                  [&](auto, auto k) { return scratch.norm_weight()->value(0, 0, k); });
   HostMatrix bias_part =
       gather(DType::f32, 1, call.n, [&](auto, auto col) { return bias ? bias->value(0, 0, cols[col]) : 0; });
   HostMatrix c_part = gather(DType::f32, call.m, call.n,
                              [&](auto row, auto col) { return c ? c->value(batch, rows[row], cols[col]) : 0; });
   HostMatrix expected(call.out.dtype, call.m, call.n);
   call.a = a_rows.view();
-  call.b = transposed(b_cols.view());
+  call.b = call.packed ? MatrixView{panels.data(), call.b.dtype} : transposed(b_cols.view());
+  if (call.norm)
+    call.norm->weight = {.data = norm_weight.view().data, .dtype = call.norm->weight.dtype, .col_stride = 1};
   call.out = expected.view();
   if (bias) call.bias = MatrixView{.data = bias_part.view().data, .col_stride = 1};
   if (c) call.c = c_part.view();

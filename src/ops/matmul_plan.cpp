@@ -28,7 +28,7 @@ void allow_for_step(OperandLayout& layout, std::int64_t stride) {
 
 }  // namespace
 
-MatmulPlan::MatmulPlan(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options,
+MatmulPlan::MatmulPlan(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
                        const Arithmetic& arithmetic) {
   // One by one: an initialiser would clear all of it first, which is slow enough to show in a warm call.
   first_.m = std::max<std::int64_t>(broadcast_extent(out, 1), 1);
@@ -36,6 +36,9 @@ MatmulPlan::MatmulPlan(const Tensor& a, const Tensor& b, const Tensor& out, cons
   first_.k = broadcast_extent(a, 0);
   first_.a = view_of(a);
   first_.b = view_of(b);
+  first_.b.dtype = b.dtype_beside(a);
+  first_.packed = b.packed;
+  if (options.norm_weight) first_.norm = {view_of(*options.norm_weight), options.norm_eps};
   first_.out = view_of(out);
   first_.alpha = options.alpha;
   first_.arithmetic = arithmetic;

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "contract/matmul.hpp"
-#include "samebit/matmul.hpp"
+#include "ops/matmul_operand.hpp"
 
 namespace samebit {
 
@@ -12,7 +12,7 @@ namespace samebit {
 class MatmulPlan {
  public:
   /// The shapes must have been checked.
-  MatmulPlan(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulOptions& options,
+  MatmulPlan(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
              const Arithmetic& arithmetic);
 
   /// 0 if the output is empty.

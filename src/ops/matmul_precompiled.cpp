@@ -25,28 +25,35 @@ MatmulProblem any_layout(const MatmulProblem& problem) {
           .out = strided(problem.out.dtype),
           .bias = problem.bias.value_or(DType::f32),
           .c = problem.c.value_or(DType::f32),
-          .arithmetic = problem.arithmetic};
+          .arithmetic = problem.arithmetic,
+          .packed = problem.packed,
+          .norm = problem.norm ? std::optional(strided(problem.norm->dtype)) : std::nullopt};
 }
 
 /// The inverse of `gpu_matmul_arguments`.
-MatmulCall call_of(const MatmulInterface& in, const Arithmetic& arithmetic, const Arguments& arguments) {
+MatmulCall call_of(const MatmulInterface& in, const MatmulProblem& problem, const Arguments& arguments) {
   const auto scalar = [&](const ir::Expr& expr) { return arguments.scalars[expr->value]; };
   const auto matrices = [&](int id) {
     const auto& [data, strides] = arguments.tensors[id];
     return MatrixView{data, in.declared.tensors[id].dtype, strides[0], strides[1], strides[2]};
   };
+  const auto vector = [&](int id) {
+    const auto& [data, strides] = arguments.tensors[id];
+    return MatrixView{.data = data, .dtype = in.declared.tensors[id].dtype, .col_stride = strides[0]};
+  };
   MatmulCall call{.batch = scalar(in.batch),
                   .m = scalar(in.m),
                   .n = scalar(in.n),
                   .k = scalar(in.k),
-                  .a = matrices(0),
-                  .b = matrices(1),
-                  .out = matrices(2),
+                  .a = matrices(in.a),
+                  .b = problem.packed ? MatrixView{arguments.tensors[in.b].data, problem.a.dtype} : matrices(in.b),
+                  .out = matrices(in.out),
                   .alpha = float_of(scalar(in.alpha)),
                   .beta = float_of(scalar(in.beta)),
-                  .arithmetic = arithmetic};
-  if (const MatrixView bias = matrices(in.bias); bias.data != nullptr)
-    call.bias = MatrixView{.data = bias.data, .dtype = bias.dtype, .col_stride = bias.batch_stride};
+                  .arithmetic = problem.arithmetic,
+                  .packed = problem.packed};
+  if (problem.norm) call.norm = {vector(in.norm_weight), float_of(scalar(in.eps))};
+  if (const MatrixView bias = vector(in.bias); bias.data != nullptr) call.bias = bias;
   if (const MatrixView c = matrices(in.c); c.data != nullptr) call.c = c;
   return call;
 }
@@ -66,10 +73,9 @@ std::shared_ptr<const Executable> precompiled_matmul(const Backend& cpu, const M
                            .tile = fmt::format("m={}, n={}, k={}", tile->m, tile->n, tile->k),
                            .source = std::string(cpu_source_hash()),
                            .build = {host_compiler, own_code_digest()}};
-  return std::make_shared<const Executable>(
-      cpu, kernel, [in, arithmetic = problem.arithmetic, schedule](const Arguments& arguments) {
-        cpu_matmul(call_of(in, arithmetic, arguments), schedule);
-      });
+  return std::make_shared<const Executable>(cpu, kernel, [in, problem, schedule](const Arguments& arguments) {
+    cpu_matmul(call_of(in, problem, arguments), schedule);
+  });
 }
 
 }  // namespace samebit

@@ -22,7 +22,11 @@ constexpr std::size_t fill_step_bytes = std::size_t{8} << 20;
 using Shape = ScratchMatrix::Shape;
 
 Shape shape_of_a(const MatmulProblem& problem) { return {problem.batch, problem.m, problem.k, problem.a}; }
-Shape shape_of_b(const MatmulProblem& problem) { return {problem.batch, problem.k, problem.n, problem.b}; }
+Shape shape_of_b(const MatmulProblem& problem) {
+  if (!problem.packed) return {problem.batch, problem.k, problem.n, problem.b};
+  return {1, 1, packed_format(*problem.packed).words(problem.n, problem.k), {DType::i32}};
+}
+Shape shape_of_norm_weight(const MatmulProblem& problem) { return {1, 1, problem.k, *problem.norm}; }
 Shape shape_of_out(const MatmulProblem& problem) { return {problem.batch, problem.m, problem.n, problem.out}; }
 Shape shape_of_bias(const MatmulProblem& problem, DType dtype) { return {1, 1, problem.n, {dtype}}; }
 Shape shape_of_c(const MatmulProblem& problem, DType dtype) { return {problem.batch, problem.m, problem.n, {dtype}}; }
@@ -113,12 +117,16 @@ void ScratchMatrix::assign(const std::function<float(std::int64_t row, std::int6
   backend_.upload(buffer_.get(), contents.data(), bytes_);
 }
 
-void ScratchMatrix::plant(std::int64_t row, std::int64_t col, float value) {
-  const std::int64_t index = index_of(0, row, col);
-  std::array<float, 1> element{};
-  store_element(element.data(), view_.dtype, 0, value);
-  backend_.upload(buffer_.get() + index * size_of(view_.dtype), element.data(), size_of(view_.dtype));
-  planted_[index] = value;
+void ScratchMatrix::plant(std::int64_t row, std::int64_t col, float value, std::int64_t count) {
+  const int size = size_of(view_.dtype);
+  const std::int64_t run = view_.col_stride == 1 ? count : 1;
+  std::vector<std::byte> elements(run * size);
+  for (std::int64_t i = 0; i < run; ++i) store_element(elements.data(), view_.dtype, i, value);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t index = index_of(0, row, col + i);
+    if (i % run == 0) backend_.upload(buffer_.get() + index * size, elements.data(), elements.size());
+    planted_[index] = value;
+  }
 }
 
 bool ScratchMatrix::randomise(unsigned seed, const Deadline& deadline) {
@@ -148,6 +156,7 @@ double MatmulScratch::bytes_for(const Backend& backend, const MatmulKernels& ker
          shape_of_out(problem).allocated_bytes() +
          (problem.bias ? shape_of_bias(problem, *problem.bias).allocated_bytes() : 0) +
          (problem.c ? shape_of_c(problem, *problem.c).allocated_bytes() : 0) +
+         (problem.norm ? shape_of_norm_weight(problem).allocated_bytes() : 0) +
          static_cast<double>(kernels.workspace_bytes(problem, schedule)) + 2 * guard_bytes;
 }
 
@@ -178,10 +187,15 @@ MatmulScratch::MatmulScratch(Backend& backend, const MatmulKernels& kernels, con
             .n = problem.n,
             .k = problem.k,
             .a = a_.view(),
-            .b = b_.view(),
+            .b = view_of_b(0),
             .out = out_.view(),
             .alpha = 0.75F,
-            .arithmetic = problem.arithmetic} {
+            .arithmetic = problem.arithmetic,
+            .packed = problem.packed} {
+  if (problem.norm) {
+    const MatrixView weight = norm_weight_.emplace(backend, shape_of_norm_weight(problem)).view();
+    call_.norm = {{.data = weight.data, .dtype = weight.dtype, .col_stride = weight.col_stride}, 1e-5F};
+  }
   if (problem.bias) {
     const MatrixView bias = bias_.emplace(backend, shape_of_bias(problem, *problem.bias)).view();
     call_.bias = MatrixView{.data = bias.data, .dtype = bias.dtype, .col_stride = 1};
@@ -191,6 +205,10 @@ MatmulScratch::MatmulScratch(Backend& backend, const MatmulKernels& kernels, con
     call_.beta = -1.25F;
   }
   if (workspace_bytes_ > 0) workspace_ = backend.allocate(workspace_bytes_ + 2 * guard_bytes);
+}
+
+MatrixView MatmulScratch::view_of_b(int copy) const {
+  return problem_.packed ? MatrixView{b_.view(copy).data, problem_.a.dtype} : b_.view(copy);
 }
 
 std::byte* MatmulScratch::workspace() const { return workspace_ ? workspace_.get() + guard_bytes : nullptr; }
@@ -208,14 +226,33 @@ void MatmulScratch::fill_addends(float scale) {
   if (c_) c_->assign([&](std::int64_t row, std::int64_t col) { return scale * ordinary_at(4, row, col); });
 }
 
+bool MatmulScratch::fill_packed(PackedPattern::Kind kind, const Deadline& deadline) {
+  auto* first = static_cast<std::byte*>(b_.view().data);
+  if (!packed_.emplace(*call_.packed, call_.n, call_.k, kind).upload(backend_, first, deadline)) return false;
+  const auto bytes = static_cast<std::size_t>(shape_of_b(problem_).bytes());
+  for (int copy = 1; copy < weight_copies_ && bytes > 0; ++copy) {
+    if (deadline.passed()) return false;
+    backend_.copy(b_.view(copy).data, first, bytes);
+  }
+  return true;
+}
+
 void MatmulScratch::fill_tiny() {
   const IeeeEnvironment environment;
   const std::array formats{format_of(call_.a.dtype), format_of(call_.b.dtype), format_of(call_.out.dtype),
                            call_.arithmetic.operands};
   // Half of the narrowest type's least normal value.
   const float tiny = std::ldexp(1.0F, std::ranges::count(formats, Format::f16) > 0 ? -15 : -127);
-  a_.assign([&](std::int64_t row, std::int64_t k) { return ordinary_at(1, row, k) * (k % 2 == 0 ? tiny : 1); });
-  b_.assign([&](std::int64_t k, std::int64_t col) { return ordinary_at(2, k, col) * (k % 2 == 0 ? 1 : tiny); });
+  if (call_.packed) {
+    // A block has one scale, so whole rows are tiny. The integer dot takes a block below 2^-100 as zeros.
+    const float small = call_.arithmetic.int_dot ? std::max(tiny, 0x1p-99F) : tiny;
+    a_.assign([&](std::int64_t row, std::int64_t k) { return ordinary_at(1, row, k) * (row % 2 == 0 ? small : 1); });
+    fill_packed(PackedPattern::Kind::tiny);
+  } else {
+    a_.assign([&](std::int64_t row, std::int64_t k) { return ordinary_at(1, row, k) * (k % 2 == 0 ? tiny : 1); });
+    b_.assign([&](std::int64_t k, std::int64_t col) { return ordinary_at(2, k, col) * (k % 2 == 0 ? 1 : tiny); });
+  }
+  if (norm_weight_) norm_weight_->assign([&](std::int64_t row, std::int64_t k) { return ordinary_at(5, row, k); });
   fill_addends(tiny);
 }
 
@@ -223,26 +260,38 @@ void MatmulScratch::fill_cancelling() {
   const IeeeEnvironment environment;
   // Large enough for the errors to show in an f16 output.
   constexpr float scale = 64;
-  const std::int64_t half = std::max<std::int64_t>(call_.k / 2, 1);
+  const std::int64_t half =
+      call_.packed ? PackedPattern::half(*call_.packed, call_.k) : std::max<std::int64_t>(call_.k / 2, 1);
   a_.assign([&](std::int64_t row, std::int64_t k) {
     // Products of 16-bit values of like size would add up exactly.
     const int spread = static_cast<int>(k % half % 12);
     return k < 2 * half ? std::ldexp(scale * ordinary_at(1, row, k % half), -spread) : 0;
   });
-  b_.assign(
-      [&](std::int64_t k, std::int64_t col) { return (k < half ? scale : -scale) * ordinary_at(2, k % half, col); });
+  if (call_.packed) {
+    fill_packed(PackedPattern::Kind::cancelling);
+  } else {
+    b_.assign(
+        [&](std::int64_t k, std::int64_t col) { return (k < half ? scale : -scale) * ordinary_at(2, k % half, col); });
+  }
+  if (norm_weight_) {
+    norm_weight_->assign([&](std::int64_t row, std::int64_t k) { return 16 * ordinary_at(5, row, k % half); });
+  }
   fill_addends(0x1p-12F);
 }
 
 bool MatmulScratch::randomise(const Deadline& deadline) {
-  const bool filled = a_.randomise(1, deadline) && b_.randomise(2, deadline) &&
-                      (!bias_ || bias_->randomise(3, deadline)) && (!c_ || c_->randomise(4, deadline));
+  const bool filled =
+      a_.randomise(1, deadline) &&
+      (call_.packed ? fill_packed(PackedPattern::Kind::ordinary, deadline) : b_.randomise(2, deadline)) &&
+      (!norm_weight_ || norm_weight_->randomise(5, deadline)) && (!bias_ || bias_->randomise(3, deadline)) &&
+      (!c_ || c_->randomise(4, deadline));
   if (filled) plant_cancelling_terms();
   return filled;
 }
 
 // They are few, and never at an edge, because in other rows their large terms drown out the rest.
 std::vector<std::int64_t> MatmulScratch::sensitive_columns() const {
+  if (call_.packed) return PackedPattern::sensitive_rows(*call_.packed, call_.n, call_.k);
   std::vector<std::int64_t> columns(call_.k < 3 ? 0 : std::min<std::int64_t>(call_.n / 8, 32));
   const std::int64_t count = std::ssize(columns);
   for (std::int64_t i = 0; i < count; ++i) columns[i] = (2 * i + 1) * call_.n / (2 * count);
@@ -255,8 +304,12 @@ void MatmulScratch::plant_cancelling_terms() {
   constexpr float huge = 1 << 15;  // The largest power of two in f16.
   const std::vector<std::int64_t> columns = sensitive_columns();
   if (columns.empty()) return;
-  for (const std::int64_t k : {std::int64_t{0}, call_.k - 1}) {
-    for (const std::int64_t row : {std::int64_t{0}, call_.m / 2, call_.m - 1}) a_.plant(row, k, 1);
+  // Packed weights come with theirs, which are whole blocks.
+  const std::int64_t width = call_.packed ? block_format(*call_.packed).weights : 1;
+  for (const std::int64_t k : {std::int64_t{0}, call_.k - width}) {
+    for (const std::int64_t row : {std::int64_t{0}, call_.m / 2, call_.m - 1}) a_.plant(row, k, 1, width);
+    if (norm_weight_) norm_weight_->plant(0, k, 1, width);
+    if (call_.packed) continue;
     for (const std::int64_t col : columns) b_.plant(k, col, k == 0 ? huge : -huge);
   }
 }
@@ -273,7 +326,7 @@ Stopwatch MatmulScratch::stopwatch(MatmulKernel kernel, int launches) {
     MatmulCall call = call_;
     for (int launch = 0; launch < launches; ++launch) {
       next_copy_ = (next_copy_ + 1) % weight_copies_;
-      call.b = b_.view(next_copy_);
+      call.b = view_of_b(next_copy_);
       kernel(call, workspace(), stream);
     }
   });

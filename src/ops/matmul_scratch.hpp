@@ -10,6 +10,7 @@
 
 #include "ops/host_matrix.hpp"
 #include "ops/matmul_kernels.hpp"
+#include "ops/packed_pattern.hpp"
 #include "tune/deadline.hpp"
 
 namespace samebit {
@@ -41,8 +42,8 @@ class ScratchMatrix {
   bool randomise(unsigned seed, const Deadline& deadline);
   /// Sets every element of a small matrix that has one copy and one batch, rounding to its type.
   void assign(const std::function<float(std::int64_t row, std::int64_t col)>& value);
-  /// Replaces one element of the first copy's first matrix, after `randomise`. Its type must hold the value exactly.
-  void plant(std::int64_t row, std::int64_t col, float value);
+  /// Replaces elements of a row of the first copy's first matrix, after `randomise`. Its type must hold the value.
+  void plant(std::int64_t row, std::int64_t col, float value, std::int64_t count = 1);
   /// What the first copy holds, known without asking the device.
   [[nodiscard]] float value(std::int64_t batch, std::int64_t row, std::int64_t col) const;
 
@@ -99,7 +100,10 @@ class MatmulScratch {
   [[nodiscard]] const MatmulProblem& problem() const { return problem_; }
   [[nodiscard]] const MatmulCall& call() const { return call_; }
   [[nodiscard]] const ScratchMatrix& a() const { return a_; }
+  /// For packed weights it is memory only, and `packed` knows what that holds.
   [[nodiscard]] const ScratchMatrix& b() const { return b_; }
+  [[nodiscard]] const std::optional<PackedPattern>& packed() const { return packed_; }
+  [[nodiscard]] const std::optional<ScratchMatrix>& norm_weight() const { return norm_weight_; }
   [[nodiscard]] const ScratchMatrix& out() const { return out_; }
   [[nodiscard]] const std::optional<ScratchMatrix>& bias() const { return bias_; }
   [[nodiscard]] const std::optional<ScratchMatrix>& c() const { return c_; }
@@ -107,6 +111,8 @@ class MatmulScratch {
  private:
   void plant_cancelling_terms();
   void fill_addends(float scale);
+  bool fill_packed(PackedPattern::Kind kind, const Deadline& deadline = Deadline::never());
+  [[nodiscard]] MatrixView view_of_b(int copy) const;
   [[nodiscard]] std::byte* workspace() const;
 
   Backend& backend_;
@@ -116,7 +122,8 @@ class MatmulScratch {
   int weight_copies_;
   int next_copy_ = 0;
   ScratchMatrix a_, b_, out_;
-  std::optional<ScratchMatrix> bias_, c_;
+  std::optional<ScratchMatrix> bias_, c_, norm_weight_;
+  std::optional<PackedPattern> packed_;
   Buffer workspace_;
   MatmulCall call_;
 };

@@ -17,20 +17,28 @@ Tensor dense(DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t co
 
 /// Goes the way of a public call, so that the two cannot disagree about a problem's class.
 template <class ContextOrTarget>
-MatmulPlan plan_on(ContextOrTarget& where, const MatmulSpec& spec, float alpha = 1, float beta = 1) {
+MatmulPlan plan_on(ContextOrTarget& where, const MatmulSpec& spec, const MatmulOptions& scalars = {.beta = 1}) {
   if (spec.batch < 1 || spec.m < 1 || spec.n < 1 || spec.k < 0) {
     fail(ErrorKind::bad_input,
          "matmul: batch={}, m={}, n={}, k={} leaves nothing to run; k must be at least 0, and the others at least 1",
          spec.batch, spec.m, spec.n, spec.k);
   }
   const Tensor a = dense(spec.a, spec.batch, spec.m, spec.k, spec.trans_a);
-  const Tensor b = dense(spec.b, spec.batch, spec.k, spec.n, spec.trans_b);
+  const RightOperand b = spec.weights ? RightOperand(*spec.weights, nullptr, spec.n, spec.k)
+                                      : RightOperand(dense(spec.b, spec.batch, spec.k, spec.n, spec.trans_b));
   const Tensor out = dense(spec.out, spec.batch, spec.m, spec.n);
-  MatmulOptions options{.alpha = alpha, .beta = spec.c ? beta : 0.0F};
+  MatmulOptions options{.contract = spec.contract,
+                        .compute = spec.compute,
+                        .k_pieces = spec.k_pieces,
+                        .alpha = scalars.alpha,
+                        .beta = spec.c ? scalars.beta : 0.0F,
+                        .int_dot = spec.int_dot,
+                        .norm_eps = scalars.norm_eps};
+  if (spec.norm) options.norm_weight = Tensor(nullptr, *spec.norm, {spec.k});
   if (spec.bias) options.bias = Tensor(nullptr, *spec.bias, {spec.n});
   if (spec.c) options.c = dense(*spec.c, spec.batch, spec.m, spec.n);
   check_matmul_shapes(a, b, out, options);
-  const Arithmetic arithmetic = resolve_arithmetic(where, {spec.a, spec.b, spec.contract, spec.compute, spec.k_pieces});
+  const Arithmetic arithmetic = resolve_arithmetic(where, arithmetic_request(a, b, options));
   return {a, b, out, options, arithmetic};
 }
 
@@ -49,8 +57,8 @@ MatmulProblem problem_of(Context& context, const MatmulSpec& spec) {
 
 MatmulProblem problem_of(const Target& target, const MatmulSpec& spec) { return problem_on(target, spec); }
 
-MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, float alpha, float beta) {
-  return plan_on(target, spec, alpha, beta);
+MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, const MatmulOptions& scalars) {
+  return plan_on(target, spec, scalars);
 }
 
 Verified compile_schedule(const Target& target, const MatmulSpec& spec, std::string_view schedule) {

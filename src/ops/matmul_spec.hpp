@@ -25,6 +25,9 @@ struct MatmulSpec {
   std::string contract;  ///< Empty is the default for the types.
   Compute compute = Compute::as_stored;
   int k_pieces = 1;
+  std::optional<WeightFormat> weights;  ///< b is packed, and the batch shares it. `b` and `trans_b` then mean nothing.
+  bool int_dot = false;
+  std::optional<DType> norm;  ///< Of a leading RMSNorm's weight.
 
   bool operator==(const MatmulSpec&) const = default;
 };
@@ -33,8 +36,8 @@ struct MatmulSpec {
 MatmulProblem problem_of(Context& context, const MatmulSpec& spec);
 MatmulProblem problem_of(const Target& target, const MatmulSpec& spec);
 
-/// The call itself, with null addresses.
-MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, float alpha, float beta);
+/// The call itself, with null addresses. Of `scalars` it takes alpha, beta and eps.
+MatmulPlan plan_of(const Target& target, const MatmulSpec& spec, const MatmulOptions& scalars);
 
 /// Builds and verifies a schedule with no device, for `emit_source` or `print_ir`. An empty name is the default.
 Verified compile_schedule(const Target& target, const MatmulSpec& spec, std::string_view schedule = {});

@@ -22,6 +22,7 @@ double products_of(const MatmulProblem& problem) {
 MatmulProblem part_of(MatmulProblem problem, std::int64_t side) {
   problem.batch = std::min(problem.batch, side / 64);
   for (std::int64_t* extent : {&problem.m, &problem.n, &problem.k}) *extent = std::min(*extent, side);
+  if (problem.packed) problem.k = round_up<std::int64_t>(problem.k, block_format(*problem.packed).weights);
   return problem;
 }
 
@@ -48,6 +49,7 @@ class MatmulSubject final : public Subject {
     // Shorter pieces spend more on adding up than they can gain.
     constexpr std::int64_t shortest_piece = 256;
     std::vector<Alternative> found;
+    if (problem_.arithmetic.int_dot) return found;
     for (int pieces = 1; pieces == 1 || (pieces <= 16 && pieces * shortest_piece <= problem_.k); pieces *= 2) {
       if (pieces == problem_.arithmetic.k_pieces) continue;
       MatmulProblem other = problem_;

@@ -20,6 +20,7 @@ MatmulProblem corner_of(MatmulProblem problem, std::int64_t k) {
   const std::int64_t pieces = problem.arithmetic.k_pieces;
   problem.batch = 1;
   problem.k = std::min(problem.k, pieces == 1 ? k : pieces * longest_step);
+  if (problem.packed) problem.k = round_up<std::int64_t>(problem.k, block_format(*problem.packed).weights);
   std::int64_t side = 256;
   while (side > 16 && side * side * problem.k > 256 * 256 * k) side /= 2;
   problem.m = std::min(problem.m, side);

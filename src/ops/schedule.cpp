@@ -40,6 +40,10 @@ class ScheduleKernels {
   void check_options(const MatmulOptions& options) const {
     if (!options.schedule.empty())
       fail(ErrorKind::bad_input, "schedule '{}': the options lock another schedule; leave that out", matmul.name);
+    if (options.int_dot || options.norm_weight) {
+      fail(ErrorKind::unsupported, "schedule '{}': it multiplies plain tensors, and takes no {}; use samebit::matmul",
+           matmul.name, options.int_dot ? "int_dot" : "norm_weight");
+    }
     if (options.k_pieces != 1) {
       fail(ErrorKind::unsupported, "schedule '{}': k_pieces is {}, and it sums one chain; use 1, or samebit::matmul",
            matmul.name, options.k_pieces);

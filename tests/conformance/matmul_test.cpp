@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "conformance/conformance.hpp"
-#include "io/safetensors.hpp"
+#include "io/checkpoint.hpp"
 #include "ops/context.hpp"
 
 namespace samebit::test {
@@ -290,7 +290,7 @@ void copy_matrix(const HostTensor& from, bool transpose, GuardedTensor& to) {
 
 TEST_P(Matmul, EqualsWhatAnH100Returned) {
   if (!offers(Contract::mma_hopper, Format::f16)) GTEST_SKIP() << device().name() << " has another matrix unit";
-  const Safetensors file("tests/data/h100-matrix-unit.safetensors");
+  const Checkpoint file("tests/data/h100-matrix-unit.safetensors");
   std::vector<Case> cases;
   for (const auto& [name, stored] : file.entries()) {
     if (!name.ends_with(".d")) continue;

@@ -17,10 +17,10 @@ namespace {
 // One translation unit is quicker to build, and gives the optimiser more to rearrange.
 constexpr std::string_view reference_sources =
     "-include base/number.cpp -include base/digest.cpp -include base/hash.cpp "
-    "-include contract/contract.cpp -include contract/matmul.cpp "
+    "$(printf -- '-include %s ' src/contract/*.cpp) "
     "-include contract/cases/inputs.cpp -include contract/cases/golden.cpp tests/contract/cases/print_hashes.cpp";
 constexpr std::string_view back_end_sources =
-    "-DSAMEBIT_HASH_CPU_BACK_END src/base/{number,digest,hash}.cpp src/contract/{contract,matmul}.cpp "
+    "-DSAMEBIT_HASH_CPU_BACK_END src/base/{number,digest,hash}.cpp src/contract/*.cpp "
     "src/backends/cpu/{kernels,machine,matmul,schedule,tile,thread_count,thread_pool}.cpp "
     "tests/contract/cases/{inputs,golden,print_hashes}.cpp";
 constexpr std::string_view reckless = "-Ofast -ffast-math -ffp-contract=fast -march=native";

@@ -43,7 +43,7 @@ void require_sound(const Model& model) {
 }
 
 bool safetensors(std::string_view input) {
-  const Safetensors file(FileBytes{"input", input});
+  const Checkpoint file(FileBytes{"input", input});
   require_sound(model_of_weights(file));
   for (const auto& [name, stored] : file.entries()) {
     if (stored.dtype()) require_sound(file.tensor(name));
@@ -67,7 +67,7 @@ bool shard_index(std::string_view input) {
   publish_file(folder.path() / "1.safetensors",
                {safetensors_bytes(R"({"w":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}})", "xxxx")});
   publish_file(folder.path() / "model.safetensors.index.json", {input});
-  const Safetensors shards(folder.path());
+  const Checkpoint shards(folder.path());
   for (const auto& [name, stored] : shards.entries()) require_sound(shards.tensor(name));
   return true;
 }

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
+#include "io/checkpoint.hpp"
 #include "io/io_test.hpp"
 #include "io/npy.hpp"
-#include "io/safetensors.hpp"
 #include "io/sample_files.hpp"
 #include "io/tensor_file.hpp"
 
@@ -19,7 +19,7 @@ std::string file_of(const std::string& entries, std::string_view data) {
   return safetensors_bytes("{" + entries + "}", data);
 }
 
-Safetensors open(const std::string& bytes) { return Safetensors(own_bytes("file", bytes)); }
+Checkpoint open(const std::string& bytes) { return Checkpoint(own_bytes("file", bytes)); }
 
 TEST(Safetensors, RefusesEachInconsistency) {
   const std::string good = entry("x", "F32", "[2]", "[0,8]");
@@ -67,7 +67,7 @@ TEST(Safetensors, OtherTypesMatterOnlyWhenAskedForAndDataNeedsNoAlignment) {
     EXPECT_EQ(x.bytes.data, "abcd");
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(x.view().data()) % 4, 0);
   }
-  const Safetensors file = open(file_of(entries, "mabcdn"));
+  const Checkpoint file = open(file_of(entries, "mabcdn"));
   EXPECT_EQ(file.tensor("none").shape, (Shape{0, 3}));
   EXPECT_TRUE(refused([&] { std::ignore = file.tensor("mask"); }, "'mask' is BOOL"));
   EXPECT_TRUE(refused([&] { std::ignore = file.tensor("non"); }, "it holds 'none'"));
@@ -84,20 +84,20 @@ TEST(Safetensors, ReadsAHeaderOfManyTensors) {
 TEST_F(TensorFiles, ShardsAreFoundThroughTheirIndexOrTheirFolder) {
   write("1.safetensors", file_of(entry("x", "F16", "[1]", "[0,2]"), "xx"));
   write("2.safetensors", file_of(entry("y", "F16", "[1]", "[0,2]"), "yy"));
-  EXPECT_EQ(Safetensors(folder).tensor("y").bytes.data, "yy");
+  EXPECT_EQ(Checkpoint(folder).tensor("y").bytes.data, "yy");
 
   write("copy.safetensors", file_of(entry("y", "F16", "[1]", "[0,2]"), "zz"));
-  EXPECT_TRUE(refused([&] { Safetensors{folder}; }, "'y' is in several files"));
+  EXPECT_TRUE(refused([&] { Checkpoint{folder}; }, "'y' is in several files"));
 
   const auto index = [&](std::string_view y) {
     return write("model.safetensors.index.json",
                  fmt::format(R"({{"weight_map":{{"x":"1.safetensors","y":"{}"}}}})", y));
   };
-  EXPECT_EQ(Safetensors(index("copy.safetensors")).tensor("y").bytes.data, "zz");
-  EXPECT_EQ(Safetensors(folder).tensor("y").bytes.data, "zz");
-  EXPECT_TRUE(refused([&] { Safetensors{index("1.safetensors")}; }, "'y' should be in 1.safetensors"));
-  EXPECT_TRUE(refused([&] { Safetensors{index("3.safetensors")}; }, "3.safetensors: No such file"));
-  EXPECT_TRUE(refused([&] { Safetensors{index("../2.safetensors")}; }, "beside the index"));
+  EXPECT_EQ(Checkpoint(index("copy.safetensors")).tensor("y").bytes.data, "zz");
+  EXPECT_EQ(Checkpoint(folder).tensor("y").bytes.data, "zz");
+  EXPECT_TRUE(refused([&] { Checkpoint{index("1.safetensors")}; }, "'y' should be in 1.safetensors"));
+  EXPECT_TRUE(refused([&] { Checkpoint{index("3.safetensors")}; }, "3.safetensors: No such file"));
+  EXPECT_TRUE(refused([&] { Checkpoint{index("../2.safetensors")}; }, "beside the index"));
 }
 
 HostTensor npy(char version, std::string_view descr, std::string_view fortran, std::string_view shape,

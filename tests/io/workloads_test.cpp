@@ -38,7 +38,7 @@ std::string checkpoint(const std::vector<std::pair<std::string, Shape>>& tensors
 }
 
 std::string outline_of_weights(const std::vector<std::pair<std::string, Shape>>& tensors) {
-  return outline(model_of_weights(Safetensors(own_bytes("file", checkpoint(tensors)))));
+  return outline(model_of_weights(Checkpoint(own_bytes("file", checkpoint(tensors)))));
 }
 
 TEST(BuiltinModels, HaveThePublishedShapes) {

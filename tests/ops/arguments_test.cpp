@@ -73,7 +73,8 @@ TEST_F(Arguments, WrongOptionsAreNamed) {
   EXPECT_SAYS(outcome({.compute = static_cast<Compute>(9)}), "no value of Compute");
   EXPECT_SAYS(outcome({.beta = 2}), "beta is 2 and there is no c");
   EXPECT_SAYS(outcome({.schedule = "other"}), "schedule 'other' cannot run this call");
-  EXPECT_SAYS(outcome(Tensor(a_.data(), static_cast<DType>(3), {2, 3}), b_, out_), "no value of DType");
+  EXPECT_SAYS(outcome(Tensor(a_.data(), static_cast<DType>(99), {2, 3}), b_, out_), "no value of DType");
+  EXPECT_SAYS(outcome(Tensor(a_.data(), DType::i32, {2, 3}), b_, out_), "a is i32, and must be f32, f16 or bf16");
 }
 
 TEST_F(Arguments, ImpossibleMemoryIsRefused) {

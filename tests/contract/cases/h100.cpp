@@ -2,12 +2,12 @@
 
 #include <cstring>
 
-#include "io/safetensors.hpp"
+#include "io/checkpoint.hpp"
 
 namespace samebit::cases {
 
 H100Comparison compare_with_h100(const Matmul& matmul, Contract contract) {
-  const Safetensors file("tests/data/h100-matrix-unit.safetensors");
+  const Checkpoint file("tests/data/h100-matrix-unit.safetensors");
   H100Comparison comparison;
   for (const auto& [key, stored] : file.entries()) {
     if (!key.ends_with(".d")) continue;
