@@ -3,6 +3,8 @@
 #include "base/error.hpp"
 #include "base/math.hpp"
 #include "compiler/verify/verify.hpp"
+#include "schedules/gemv_builder.hpp"
+#include "schedules/gemv_space.hpp"
 #include "schedules/matmul_builder.hpp"
 #include "schedules/matmul_space.hpp"
 
@@ -17,8 +19,33 @@ MatmulConfig config_named(std::string_view schedule) {
   return *config;
 }
 
-std::vector<MatmulConfig> some_candidates(const MatmulProblem& problem, const Target& target) {
-  std::vector<MatmulConfig> candidates = matmul_candidates(problem, target);
+MatmulGrid grid_of(const GemvConfig& config, const MatmulProblem& problem) {
+  const double tiles =
+      static_cast<double>(problem.batch) *
+      static_cast<double>(ceil_div<std::int64_t>(problem.m, config.m) * ceil_div<std::int64_t>(problem.n, config.n));
+  const auto depth = static_cast<double>(round_up(problem.k, std::int64_t{config.lanes} * config.k));
+  return {config.mma ? "mma_i8" : (problem.arithmetic.int_dot ? "dot_bytes" : "fma"), tiles,
+          2 * tiles * config.m * config.n * depth, 1};
+}
+
+/// A tiled schedule is the better default for plain operands, whose loads it keeps further ahead.
+std::vector<std::string> candidates_of(const MatmulProblem& problem, const Target& target) {
+  constexpr std::int64_t most_gemv_rows = 8;
+  std::vector<std::string> names;
+  for (const MatmulConfig& config : matmul_candidates(problem, target)) names.push_back(name_of(config));
+  if (problem.m > most_gemv_rows && !problem.arithmetic.int_dot && !names.empty()) return names;
+  std::vector<GemvConfig> gemvs = gemv_space(problem, target);
+  gemvs.resize(std::min<std::size_t>(gemvs.size(), names.empty() ? 32 : 12));
+  const bool leads = problem.packed || problem.norm || problem.arithmetic.k_pieces > 1;
+  auto place = leads ? names.begin() : names.end();
+  for (const GemvConfig& config : gemvs) place = names.insert(place, name_of(config)) + 1;
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> gpu_matmul_schedules(const MatmulProblem& problem, const Target& target) {
+  std::vector<std::string> candidates = candidates_of(problem, target);
   if (!candidates.empty()) return candidates;
   if (target.max_loop_tests > 0) {
     fail(
@@ -33,26 +60,22 @@ std::vector<MatmulConfig> some_candidates(const MatmulProblem& problem, const Ta
        name_of(target.default_contract(problem.arithmetic.operands)));
 }
 
-}  // namespace
-
-std::vector<std::string> gpu_matmul_schedules(const MatmulProblem& problem, const Target& target) {
-  std::vector<std::string> names;
-  for (const MatmulConfig& config : some_candidates(problem, target)) names.push_back(name_of(config));
-  return names;
-}
-
 std::string default_gpu_matmul_schedule(const MatmulProblem& problem, const Target& target) {
-  return name_of(some_candidates(problem, target).front());
+  return gpu_matmul_schedules(problem, target).front();
 }
 
 std::string gpu_matmul_refusal(const MatmulProblem& problem, const Target& target, std::string_view schedule) {
+  if (const std::optional<GemvConfig> gemv = parse_gemv_config(schedule)) return refusal_of(*gemv, problem, target);
   const std::optional<MatmulConfig> config = parse_matmul_config(schedule);
   return config ? refusal_of(MatmulDesign(problem, *config, target), problem, target) : std::string(not_a_name);
 }
 
-std::string_view gpu_matmul_family(std::string_view schedule) { return name_of(config_named(schedule).family); }
+std::string_view gpu_matmul_family(std::string_view schedule) {
+  return parse_gemv_config(schedule) ? "gemv" : name_of(config_named(schedule).family);
+}
 
 MatmulGrid gpu_matmul_grid(const MatmulProblem& problem, const Target& target, std::string_view schedule) {
+  if (const std::optional<GemvConfig> gemv = parse_gemv_config(schedule)) return grid_of(*gemv, problem);
   const MatmulDesign design(problem, config_named(schedule), target);
   const MatmulConfig& config = design.config;
   const auto whole_clusters = [&](std::int64_t extent, std::int64_t tile, bool leads) {
@@ -68,10 +91,12 @@ MatmulGrid gpu_matmul_grid(const MatmulProblem& problem, const Target& target, s
 }
 
 Verified compile_gpu_matmul(const MatmulProblem& problem, const Target& target, std::string_view schedule) {
-  const MatmulDesign design(problem, config_named(schedule), target);
-  std::string why = refusal_of(design, problem, target);
+  const std::optional<GemvConfig> gemv = parse_gemv_config(schedule);
+  const std::optional<MatmulConfig> tiled = gemv ? std::nullopt : std::optional(config_named(schedule));
+  std::string why = gpu_matmul_refusal(problem, target, schedule);
   if (why.empty()) {
-    const Verification verification = verify(build_matmul(problem, design), target);
+    const Verification verification = verify(
+        tiled ? build_matmul(problem, MatmulDesign(problem, *tiled, target)) : build_gemv(problem, *gemv), target);
     if (verification.verified) return *verification.verified;
     why = verification.findings.text();
   }
@@ -79,7 +104,7 @@ Verified compile_gpu_matmul(const MatmulProblem& problem, const Target& target, 
 }
 
 std::size_t gpu_matmul_workspace_bytes(const MatmulProblem& problem, std::string_view schedule) {
-  if (!config_named(schedule).split) return 0;
+  if (parse_gemv_config(schedule) || !config_named(schedule).split) return 0;
   std::size_t bytes = sizeof(float) * problem.arithmetic.k_pieces;
   for (const std::int64_t extent : {problem.batch, problem.m, problem.n}) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) return SIZE_MAX;

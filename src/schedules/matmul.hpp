@@ -22,7 +22,7 @@ std::string default_gpu_matmul_schedule(const MatmulProblem& problem, const Targ
 /// need not be among the problem's candidates.
 std::string gpu_matmul_refusal(const MatmulProblem& problem, const Target& target, std::string_view schedule);
 
-/// `wgmma`, `mma`, `skinny`, `coop` or `fma`.
+/// `wgmma`, `mma`, `skinny`, `coop`, `fma` or `gemv`.
 std::string_view gpu_matmul_family(std::string_view schedule);
 
 /// How a schedule covers a problem that it can run.

@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+#include <utility>
+
 #include "compiler/ir/builder.hpp"
-#include "schedules/matmul_interface.hpp"
+#include "schedules/matmul_activations.hpp"
+#include "schedules/packed_tiles.hpp"
 
 namespace samebit {
 namespace {
@@ -23,11 +27,14 @@ class ProductKernel {
     a_ = kernel_.region(design.a.region, design.a.transposed);
     b_ = kernel_.region(design.b.region, design.b.transposed);
     if (design.staging) kernel_.region(*design.staging);
-    ring_ = kernel_.ring("operands", {a_, b_}, loader, math_, config_.prefetch);
+    ring_ = kernel_.ring("operands", config_.keeps_a() ? std::vector{b_} : std::vector{a_, b_}, loader, math_,
+                         config_.prefetch);
+    a_.repeats = config_.keeps_a();
     sum_ = accumulator("sum");
   }
 
   KernelSchedule build() {
+    if (problem_.norm || config_.keeps_a()) kernel_.as_role(math_, [&] { prepare_activations(); });
     if (design_.tree_levels == 0) {
       sum_piece(piece_);
     } else {
@@ -54,15 +61,53 @@ class ProductKernel {
     return kernel_.fragment(name, DType::f32, LayoutKind::accumulator, design_.tiling);
   }
 
-  [[nodiscard]] const SharedTile& rows_tile() const { return config_.is_swapped() ? b_ : a_; }
-  [[nodiscard]] const SharedTile& cols_tile() const { return config_.is_swapped() ? a_ : b_; }
+  [[nodiscard]] SharedTile a_at(const Expr& step) const { return a_.at(0, config_.keeps_a() ? step * config_.k : 0); }
+  [[nodiscard]] SharedTile rows_tile(const Expr& step) const { return config_.is_swapped() ? b_ : a_at(step); }
+  [[nodiscard]] SharedTile cols_tile(const Expr& step) const { return config_.is_swapped() ? a_at(step) : b_; }
 
-  void load(const Expr& k, const std::optional<Expr>& end) {
-    const bool shares = config_.cluster > 1;
+  /// With a loader warp, this overlaps the first loads of b.
+  void prepare_activations() {
+    const int rows = config_.keeps_a() ? config_.resident[0] : config_.m;
+    const Activations& activations = activations_.emplace(problem_, in_, tile_, rows);
+    kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
+      if (!config_.keeps_a()) return activations_->prepare(code, design_.warps(), Scope::block);
+      code.barrier(Scope::role);  // The last tile may still be reading.
+      activations_->prepare(code, design_.warps(), Scope::role);
+      // Several loads in flight for each thread, in as few chunks as divide the region.
+      const int chunk = std::gcd(config_.resident[1], std::max(config_.k, 4096 / rows));
+      code.loop("chunk", tiles_of(in_.k, chunk), [&](const Expr& index) {
+        activations.copy(code, a_.at(0, index * chunk), design_.a.region.dtype, design_.warps(), index * chunk, chunk,
+                         std::nullopt);
+      });
+      code.barrier(Scope::role);
+    });
+  }
+
+  void load_a(const Expr& k, const std::optional<Expr>& end) {
+    if (config_.keeps_a()) return;
+    if (activations_) {
+      const auto normalise = [&](ThreadCode& code) {
+        activations_->copy(code, a_, design_.a.region.dtype, design_.warps(), k, config_.k, end);
+      };
+      return kernel_.per_thread(in_.declared, normalise, /*ends_fill=*/true);
+    }
     kernel_.add(Copy{a_, GlobalTile{"a", {min(tile_.batch, in_.a_batch - 1), tile_.m, k}, 1, 2, end}, design_.a.engine,
-                     design_.a.rounding, shares && config_.n_leads});
-    kernel_.add(Copy{b_, GlobalTile{"b", {min(tile_.batch, in_.b_batch - 1), k, tile_.n}, 2, 1, end}, design_.b.engine,
-                     design_.b.rounding, shares && !config_.n_leads});
+                     design_.a.rounding, config_.cluster > 1 && config_.n_leads});
+  }
+
+  void load_b(const Expr& k, const std::optional<Expr>& end) {
+    if (!problem_.packed) {
+      return kernel_.add(Copy{b_, GlobalTile{"b", {min(tile_.batch, in_.b_batch - 1), k, tile_.n}, 2, 1, end},
+                              design_.b.engine, design_.b.rounding, config_.cluster > 1 && !config_.n_leads});
+    }
+    if (!config_.direct) return fill_with_decoded(kernel_, problem_, design_, in_, b_, tile_.n, k, end);
+    const int slots = packed_format(*problem_.packed).slots();
+    const GlobalTile panels{.tensor = "b",
+                            .origin = {tile_.n / panel_rows, k / panel_depth * slots, 0},
+                            .row_axis = 1,
+                            .col_axis = 2,
+                            .layer_rows = config_.k / panel_depth * slots};
+    kernel_.add(Copy{b_, panels, design_.b.engine});
   }
 
   void without_copiers(const KernelBuilder::Body& body) {
@@ -81,11 +126,11 @@ class ProductKernel {
     return wide;
   }
 
-  void multiply_from_registers() {
+  void multiply_from_registers(const Expr& step) {
     const int depth = design_.depth;
     const auto load_slice = [&](const Expr& slice) {
-      const FragmentTile rows = operand("rows", LayoutKind::operand_a, rows_tile().at(0, slice * depth));
-      const FragmentTile cols = operand("cols", LayoutKind::operand_b, cols_tile().at(0, slice * depth));
+      const FragmentTile rows = operand("rows", LayoutKind::operand_a, rows_tile(step).at(0, slice * depth));
+      const FragmentTile cols = operand("cols", LayoutKind::operand_b, cols_tile(step).at(0, slice * depth));
       return Mma{sum_, rows, cols, depth};
     };
     const auto multiply_slice = [&](const Expr& slice) { kernel_.add(load_slice(slice)); };
@@ -107,9 +152,39 @@ class ProductKernel {
   void multiply_from_shared(const Expr& step) {
     kernel_.as_role(math_, [&] {
       kernel_.add(Acquire{ring_.name, End::consumer});
-      kernel_.add(Mma{sum_, rows_tile(), cols_tile(), config_.k});
+      kernel_.add(Mma{sum_, rows_tile(step), cols_tile(step), config_.k});
       kernel_.add(MmaWait{1});
       kernel_.when(less(0, step), [&] { kernel_.add(Release{ring_.name, End::consumer}); });
+    });
+  }
+
+  /// Each block of weights is decoded into registers. wgmma multiplies one while the next is decoded beside it.
+  void multiply_decoded(const Expr& step, const Expr& k) {
+    OperandDecoder decoder(kernel_, problem_, design_, in_);
+    const auto fragment = [&](const std::string& name, LayoutKind kind) {
+      return kernel_.fragment(name, problem_.a.dtype, kind, design_.tiling, block_depth);
+    };
+    const FragmentTile weights = fragment("weights", decoder.kind());
+    const FragmentTile other =
+        fragment(config_.swap ? "next_weights" : "activations_of_block",
+                 config_.family == MatmulFamily::skinny ? LayoutKind::operand_b : LayoutKind::operand_a);
+    const auto multiply_panel = [&](const Expr& panel) {
+      decoder.load(b_, panel);
+      for (int block = 0; block < blocks_per_panel; ++block) {
+        const Expr offset = panel * panel_depth + block * block_depth;
+        const FragmentTile& decoded = config_.swap && block % 2 == 1 ? other : weights;
+        if (config_.swap && (block >= 2 || config_.k > panel_depth)) kernel_.add(MmaWait{1});
+        decoder.decode(decoded, block, k + offset);
+        Tile activations = a_at(step).at(0, offset);
+        if (!config_.swap) kernel_.add(Copy{other, std::exchange(activations, other)});
+        kernel_.add(config_.is_swapped() ? Mma{sum_, decoded, activations, block_depth}
+                                         : Mma{sum_, activations, decoded, block_depth});
+      }
+    };
+    kernel_.consume(ring_, [&] {
+      kernel_.loop("panel", config_.k / panel_depth, multiply_panel, true);
+      // ptxas runs every wgmma alone if one with an operand in registers is in flight as a loop turns.
+      if (config_.swap) kernel_.add(MmaWait{0});
     });
   }
 
@@ -119,15 +194,20 @@ class ProductKernel {
     const bool is_whole = problem_.arithmetic.k_pieces == 1;
     // The mask never binds. It lets interval arithmetic see that the coordinates fit 32 bits.
     const Expr first = piece * in_.piece_length & static_cast<int>(max_extent - 1);
-    const bool may_overrun = !is_whole && !config_.has_loader();
+    const bool may_overrun = !is_whole && !config_.has_loader() && !config_.direct;
     const std::optional<Expr> end = may_overrun ? std::optional(first + in_.piece_length) : std::nullopt;
     kernel_.as_role(math_, [&] { kernel_.fill(sum_, 0); });
     kernel_.loop("step", tiles_of(in_.piece_length, config_.k), [&](const Expr& step) {
-      kernel_.produce(ring_, [&] { load(first + step * config_.k, end); });
+      const Expr k = first + step * config_.k;
+      kernel_.produce(ring_, [&] {
+        load_a(k, end);
+        load_b(k, end);
+      });
+      if (config_.direct) return multiply_decoded(step, k);
       if (is_asynchronous) return multiply_from_shared(step);
-      multiply_from_registers();
+      multiply_from_registers(step);
     });
-    if (!is_asynchronous) return;
+    if (!is_asynchronous || config_.direct) return;
     kernel_.as_role(math_, [&] {
       kernel_.add(MmaWait{0});
       kernel_.add(Release{ring_.name, End::consumer});
@@ -191,6 +271,7 @@ class ProductKernel {
   SharedTile a_, b_;
   Ring ring_;
   FragmentTile sum_;
+  std::optional<Activations> activations_;
 };
 
 Expr sum_of_pieces(const MatmulInterface& in, const MatmulPlace& at, int first, int count) {

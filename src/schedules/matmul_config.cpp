@@ -4,38 +4,29 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
+
+#include "schedules/spelling.hpp"
 
 namespace samebit {
 namespace {
 
-constexpr int max_number = 1024;
 constexpr std::array<std::string_view, 5> family_names{"wgmma", "mma", "skinny", "fma", "coop"};
-constexpr std::array<std::pair<std::string_view, bool MatmulConfig::*>, 6> flags{{{"-nfirst", &MatmulConfig::n_leads},
+constexpr std::array<std::pair<std::string_view, bool MatmulConfig::*>, 7> flags{{{"-nfirst", &MatmulConfig::n_leads},
                                                                                   {"-tma", &MatmulConfig::tma},
                                                                                   {"-swap", &MatmulConfig::swap},
                                                                                   {"-staged", &MatmulConfig::staged},
                                                                                   {"-split", &MatmulConfig::split},
-                                                                                  {"-half", &MatmulConfig::half}}};
-
-bool take(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text.remove_prefix(prefix.size());
-  return true;
-}
-
-bool take(std::string_view& text, std::string_view prefix, int& number) {
-  if (!take(text, prefix)) return false;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  text.remove_prefix(end - text.data());
-  return error == std::errc() && number >= 1 && number <= max_number;
-}
+                                                                                  {"-half", &MatmulConfig::half},
+                                                                                  {"-direct", &MatmulConfig::direct}}};
 
 bool suits_its_family(const MatmulConfig& config) {
   using enum MatmulFamily;
   const MatmulFamily family = config.family;
   if (config.is_cooperative() ? (family != coop && family != skinny) || config.tma : family == coop) return false;
+  const bool is_warp_product = (family == mma || family == skinny) && !config.is_cooperative();
+  if ((config.direct && !is_warp_product && !config.swap) || (config.keeps_a() && !(is_warp_product && config.tma)))
+    return false;
   return (!config.tma || family == skinny || family == mma) && (!config.swap || family == wgmma) &&
          (!config.half || family == fma) && ((config.copiers == 0 && config.prefetch == 1) || !config.has_loader());
 }
@@ -53,6 +44,7 @@ std::string name_of(const MatmulConfig& config) {
   if (config.copiers != 0) name += fmt::format("-l{}", config.copiers);
   if (config.is_cooperative())
     name += fmt::format("-i{}x{}x{}", config.instruction[0], config.instruction[1], config.instruction[2]);
+  if (config.keeps_a()) name += fmt::format("-r{}x{}", config.resident[0], config.resident[1]);
   for (const auto& [text, flag] : flags) {
     if (config.*flag) name += text;
   }
@@ -72,7 +64,9 @@ std::optional<MatmulConfig> parse_matmul_config(std::string_view name) {
       (!rest.starts_with("-c") || take(rest, "-c", config.cluster)) &&
       (!rest.starts_with("-l") || take(rest, "-l", config.copiers)) &&
       (!rest.starts_with("-i") || (take(rest, "-i", config.instruction[0]) && take(rest, "x", config.instruction[1]) &&
-                                   take(rest, "x", config.instruction[2])));
+                                   take(rest, "x", config.instruction[2]))) &&
+      (!rest.starts_with("-r") ||
+       (take(rest, "-r", config.resident[0]) && take(rest, "x", config.resident[1], max_resident_k)));
   for (const auto& [text, flag] : flags) config.*flag = take(rest, text);
   return has_numbers && suits_its_family(config) && name_of(config) == name ? std::optional(config) : std::nullopt;
 }

@@ -16,6 +16,8 @@ enum class MatmulFamily : std::uint8_t {
   coop,    ///< Vulkan's cooperative products, in lockstep with their loads.
 };
 
+inline constexpr int max_resident_k = 1 << 16;
+
 /// All that the tuner may choose. None of it changes a bit of the result.
 struct MatmulConfig {
   MatmulFamily family = MatmulFamily::fma;

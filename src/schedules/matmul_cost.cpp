@@ -25,7 +25,8 @@ constexpr double barrier = 74;
 constexpr double peer_barrier = 60;
 constexpr double staged_output = 0.069;
 constexpr double direct_output = 0.18;
-constexpr double lone_block = 1.4;  // A factor, set by hand from Vulkan's timings.
+constexpr double decoded_weight = 0.1;  // For one scheduler.
+constexpr double lone_block = 1.4;      // A factor, set by hand from Vulkan's timings.
 
 /// A maximum with rounded corners: limits that are close do not overlap perfectly.
 double slowest(std::initializer_list<double> times) {
@@ -55,6 +56,15 @@ Unit unit_of(const MatmulDesign& design) {
   return {outputs * size * 0.000335, (rows_read + tiling.cols * tiling.warp_rows) * size * shared_byte, size * 0.5};
 }
 
+/// A warp decodes on one of four schedulers. Only wgmma multiplies meanwhile.
+void add_decoding(const MatmulDesign& design, Unit& unit) {
+  const MatmulConfig& config = design.config;
+  const double weights_of_warp = config.direct ? 1.0 * config.n / config.warps_n : 1.5 * config.n / design.warps();
+  const double decoding = weights_of_warp * decoded_weight * std::max(design.warps(), 4) / 4;
+  unit.arithmetic = config.swap ? slowest({unit.arithmetic, decoding}) : unit.arithmetic + decoding;
+  unit.chain = slowest({unit.chain, 1.5 * weights_of_warp * decoded_weight});
+}
+
 }  // namespace
 
 double estimated_seconds(const MatmulDesign& design, const MatmulProblem& problem, const Target& target) {
@@ -70,9 +80,13 @@ double estimated_seconds(const MatmulDesign& design, const MatmulProblem& proble
   const double steps = std::ceil(k / pieces / config.k) * (config.split ? 1 : pieces);
 
   const double size = size_of(design.tiling.instruction->operands);
-  const double bytes = (m / std::ceil(m / config.m) / peers_n + n / std::ceil(n / config.n) / peers_m) * size;
-  const double missing = config.has_loader() ? (std::max(config.m - m, 0.0) + std::max(config.n - n, 0.0)) * size : 0;
-  const Unit unit = unit_of(design);
+  const double a_size = config.keeps_a() ? 0 : size;
+  const double b_size = problem.packed ? 4.0 * packed_format(*problem.packed).slots() / panel_depth : size;
+  const double bytes = m / std::ceil(m / config.m) / peers_n * a_size + n / std::ceil(n / config.n) / peers_m * b_size;
+  const double missing =
+      config.has_loader() ? std::max(config.m - m, 0.0) * a_size + std::max(config.n - n, 0.0) * b_size : 0;
+  Unit unit = unit_of(design);
+  if (problem.packed) add_decoding(design, unit);
   const double step_work =
       config.k * slowest({unit.arithmetic, unit.shared_reads, bytes * loaded_byte + missing * zero_filled_byte}) +
       (design.a.registers + design.b.registers) * design.warps() * word_through_registers;
@@ -95,7 +109,7 @@ double estimated_seconds(const MatmulDesign& design, const MatmulProblem& proble
   // A lone block's warps all load, then all multiply, and nothing fills the gaps.
   const double lockstep = config.is_cooperative() && resident == 1 ? lone_block : 1;
 
-  const double memory = (m + n) * k * batch * size * memory_byte;
+  const double memory = (m * size + n * b_size) * k * batch * memory_byte;
   const double cache = tiles * steps * config.k * bytes * cache_byte;
   const double start = launch + (config.has_loader() ? first_tensor_copy : 0) + config.k * bytes * first_stage_byte;
   const double fold = config.split ? launch + 2 * sizeof(float) * pieces * batch * m * n * memory_byte : 0;

@@ -6,6 +6,12 @@
 #include <bit>
 #include <numeric>
 
+#include "compiler/facts.hpp"
+#include "compiler/lower/lower.hpp"
+#include "schedules/matmul_activations.hpp"
+#include "schedules/matmul_builder.hpp"
+#include "schedules/packed_code.hpp"
+
 namespace samebit {
 namespace {
 
@@ -79,6 +85,8 @@ OperandRoute route_of(const MatmulProblem& problem, const MatmulConfig& config, 
   region.swizzle_bytes = is_padded ? 0 : swizzle_for(region.row_bytes());
   region.padding_bytes = is_padded ? 16 : 0;
 
+  if (is_a ? problem.norm.has_value() : problem.packed.has_value()) return route;
+
   const bool keeps_bytes = region.dtype == layout.dtype && (route.transposed ? lines_are_contiguous : k_is_contiguous);
   if (config.has_loader() && keeps_bytes && layout.vector_bytes == 16) {
     route.engine = Engine::tensor_copy;
@@ -93,6 +101,50 @@ OperandRoute route_of(const MatmulProblem& problem, const MatmulConfig& config, 
     route.registers = config.prefetch * route.accesses * ceil_div(width * size, 4);
   }
   return route;
+}
+
+/// The panels of a step as they are, for each 16 rows in turn.
+OperandRoute route_of_panels(const PackedFormat& format, const MatmulConfig& config) {
+  const int slots = config.n / panel_rows * (config.k / panel_depth) * format.slots();
+  return {.region = {"b_tile", DType::i32, slots, panel_rows, config.stages},
+          .engine = config.has_loader() ? Engine::tensor_copy : Engine::async_copy,
+          .accesses = config.has_loader() ? 0 : ceil_div(slots * panel_rows / 4, config.warps() * warp_size)};
+}
+
+std::string refusal_of_fusions(const MatmulDesign& design, const MatmulProblem& problem) {
+  const MatmulConfig& config = design.config;
+  if (problem.arithmetic.int_dot) return "only the gemv family computes integer dots";
+  if (config.direct && !problem.packed) return "only packed weights are decoded";
+  if (!problem.packed && !problem.norm && !config.keeps_a()) return "";
+  if (config.prefetch > 1 || config.cluster > 1 || (config.direct && config.copiers > 0)) {
+    return "packed weights and a norm go with no prefetching, clusters or copiers";
+  }
+  if (problem.packed && !config.direct && (config.has_loader() || config.k % block_depth != 0)) {
+    return "threads decode packed weights in steps of 32 and without TMA, unless the schedule is direct";
+  }
+  if (config.direct) {
+    const int pieces = problem.arithmetic.k_pieces;
+    if (config.k % panel_depth != 0 || config.n % panel_rows != 0 ||
+        config.k / panel_depth * packed_format(problem.packed.value_or(WeightFormat{})).slots() > 256 ||
+        (pieces > 1 && piece_length(problem.k, pieces) % config.k != 0)) {
+      return "a direct schedule takes whole panels, at most 256 slots in a step, and pieces of K that are whole steps";
+    }
+    if (config.has_loader() && design.b.region.stage_bytes() % 128 != 0) return "TMA needs stages of whole 128 bytes";
+    if (size_of(problem.a.dtype) != 2 || problem.arithmetic.operands != format_of(problem.a.dtype)) {
+      return "a direct schedule multiplies f16 or bf16 as it is stored";
+    }
+  }
+  if (!config.keeps_a()) {
+    return problem.norm && (config.has_loader() || config.m > Activations::max_normalised_rows || config.k % 8 != 0)
+               ? "a norm needs a tile of at most 16 rows, and with TMA one that stays in shared memory"
+               : "";
+  }
+  const auto [rows, depth] = config.resident;
+  if (!is_power_of_two(rows) || rows > config.m || config.m > Activations::max_normalised_rows ||
+      depth % config.k != 0 || problem.arithmetic.k_pieces > 1) {
+    return "a stays in shared memory as a power of two of rows, in a tile of up to 16, and as whole steps of one piece";
+  }
+  return problem.m > rows || problem.k > depth ? fmt::format("it holds only {} x {} of a", rows, depth) : "";
 }
 
 std::string refusal_of_shape(const MatmulDesign& design) {
@@ -150,6 +202,7 @@ std::string refusal_of_loader(const MatmulDesign& design, const MatmulProblem& p
   for (const OperandRoute* route : {&design.a, &design.b}) {
     const bool is_a = route == &design.a;
     const ir::Region& region = route->region;
+    if (is_a ? config.keeps_a() : config.direct) continue;
     if (route->engine != Engine::tensor_copy) {
       return "TMA needs operands of the type that is multiplied, in runs aligned to 16 bytes";
     }
@@ -181,22 +234,6 @@ std::string refusal_of_staging(const MatmulDesign& design, const MatmulProblem& 
                    : "a staged store needs TMA, no split, and an output in runs aligned to 16 bytes along its tile";
 }
 
-/// No fewer than `ir::loop_tests` finds in the kernel, by which the back end refuses a launch.
-double most_loop_tests(const MatmulDesign& design, const MatmulProblem& problem, const Target& target) {
-  const MatmulConfig& config = design.config;
-  const int pieces = problem.arithmetic.k_pieces;
-  const double turns = config.split ? 1 : pieces;
-  const std::int64_t group = std::int64_t{config.k} * config.prefetch;
-  const double steps = static_cast<double>(ceil_div(piece_length(problem.k, pieces), group)) * config.prefetch;
-  if (!target.emulates_reals(flushes(problem.arithmetic.contract))) return turns * (steps + config.stages + 3) + 1;
-  const double sums = design.sums_per_thread();
-  const double operands = design.tiling.repeats(Axis::row) + design.tiling.repeats(Axis::col);
-  const double copies = 2.0 * (design.a.accesses + design.b.accesses + 4);
-  const double step = config.k * (sums + (config.half ? 2 : 1) * (operands + 2) + 3) + copies;
-  const double ends = (sums + 1) * (2 * design.tree_levels + 4) + copies * (config.stages + config.prefetch + 1);
-  return turns * (steps * step + ends);
-}
-
 }  // namespace
 
 MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& config, const Target& target)
@@ -212,6 +249,24 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
   } else {
     // Two instructions' worth fills an ldmatrix even from a single 8-row operand.
     depth = tiling.instruction->k * (config.family == MatmulFamily::skinny && !config.is_cooperative() ? 2 : 1);
+  }
+  if (config.keeps_a()) {
+    a = {.region = {"a_tile", a.region.dtype, config.resident[0], config.resident[1], 1, 0, 16}};
+  }
+  if (problem.norm || config.keeps_a()) {
+    own_registers = Activations::registers(problem, 8);
+    own_shared_bytes = Activations::shared_bytes(problem, config.m, warps());
+  }
+  if (problem.packed && config.direct) {
+    const PackedFormat& format = packed_format(*problem.packed);
+    b = route_of_panels(format, config);
+    depth = block_depth;
+    // wgmma's two operands, and the words of a panel.
+    const int rows = config.n / config.warps_n / 8;
+    own_registers += rows * (PanelWords::words_per_row(format, true) + (config.swap ? 8 : 0));
+  } else if (problem.packed) {
+    b.accesses = ceil_div(config.n * config.k / block_depth, warps() * warp_size);
+    own_registers += BlockReader(packed_format(*problem.packed), 0, b.accesses, 1).registers() + 8;
   }
   if (config.is_cooperative())
     staging = {"out_tile", DType::f32, tiling.instruction->m * config.warps(), tiling.instruction->n};
@@ -231,7 +286,7 @@ int MatmulDesign::registers() const {
   const auto route = [&](const OperandRoute& operand) {
     return operand.registers + (config.is_cooperative() ? 0 : 2 * operand.accesses);
   };
-  return sums_per_thread() + tree + operands + route(a) + route(b) +
+  return own_registers + sums_per_thread() + tree + operands + route(a) + route(b) +
          (config.is_cooperative() ? 24 : (loads_addends ? 56 : 40)) + (config.split ? 24 : 0);
 }
 
@@ -243,14 +298,31 @@ int MatmulDesign::shared_bytes() const {
   const auto bytes_of = [](const ir::Region& region) {
     return round_up(region.stages * region.stage_bytes(), region.swizzle_bytes != 0 ? 1024 : 128);
   };
-  return bytes_of(a.region) + bytes_of(b.region) + (staging ? bytes_of(*staging) : 0) +
+  return own_shared_bytes + bytes_of(a.region) + bytes_of(b.region) + (staging ? bytes_of(*staging) : 0) +
          (config.has_loader() ? config.stages * bytes_per_stage_of_barriers : 0);
 }
 
 int MatmulDesign::stages_within(int bytes) const {
-  const int stage =
-      a.region.stage_bytes() + b.region.stage_bytes() + (config.is_cooperative() ? 0 : bytes_per_stage_of_barriers);
-  return std::min(max_stages, (bytes - (staging ? staging->stages * staging->stage_bytes() : 0)) / stage);
+  const int of_a = a.region.stage_bytes();
+  const int stage = (config.keeps_a() ? 0 : of_a) + b.region.stage_bytes() +
+                    (config.is_cooperative() ? 0 : bytes_per_stage_of_barriers);
+  const int fixed = own_shared_bytes + (config.keeps_a() ? of_a + 1024 : 0) +
+                    (staging ? staging->stages * staging->stage_bytes() : 0);
+  return std::min(max_stages, (bytes - fixed) / stage);
+}
+
+std::string refusal_of_loops(const std::function<ir::Schedule()>& build, const MatmulProblem& problem,
+                             const Target& target) {
+  if (target.max_loop_tests == 0) return "";
+  ir::Findings findings;
+  const ir::Program program = ir::lower(build(), target, findings);
+  for (const ir::Kernel& kernel : program.kernels) {
+    if (ir::loop_tests(kernel, scalars_of(problem).data(), target.emulates_reals(program.interface.flushes)) >=
+        target.max_loop_tests) {
+      return fmt::format("this driver would cut its loops short after {} turns", target.max_loop_tests);
+    }
+  }
+  return "";
 }
 
 std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem, const Target& target) {
@@ -270,6 +342,7 @@ std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem,
   }
   if (config.split && problem.arithmetic.k_pieces == 1) return "there is nothing to split with k_pieces of 1";
   std::string why = refusal_of_shape(design);
+  if (why.empty()) why = refusal_of_fusions(design, problem);
   if (why.empty() && config.has_loader()) why = refusal_of_loader(design, problem);
   if (why.empty() && config.staged) why = refusal_of_staging(design, problem);
   if (why.empty() && config.prefetch > 1 &&
@@ -279,9 +352,6 @@ std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem,
   if (why.empty() && config.half) why = refusal_of_half(design);
   if (!why.empty()) return why;
 
-  if (target.max_loop_tests > 0 && most_loop_tests(design, problem, target) >= target.max_loop_tests) {
-    return fmt::format("this driver would cut its loops short after {} turns", target.max_loop_tests);
-  }
   if (design.shared_bytes() > target.shared_bytes) {
     return fmt::format("it needs {} bytes of shared memory, and {} has {}", design.shared_bytes(), target.name,
                        target.shared_bytes);
@@ -298,7 +368,7 @@ std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem,
       design.a.registers + design.b.registers > max_registers_in_transit) {
     return "its tile is too large for its warps' registers, with these layouts and k_pieces";
   }
-  return "";
+  return refusal_of_loops([&] { return build_matmul(problem, design); }, problem, target);
 }
 
 }  // namespace samebit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -30,6 +31,7 @@ struct MatmulDesign {
   int depth = 0;        ///< Along K, of the operands that are in registers at once.
   int tree_levels = 0;  ///< Partial sums that a block keeps beside the running one.
   bool loads_addends = false;
+  int own_registers = 0, own_shared_bytes = 0;  ///< Of the thread code that decodes and normalises.
 
   [[nodiscard]] int sums_per_thread() const { return config.m * config.n / (config.warps() * warp_size); }
   /// That fill the ring and drain it, leaving out a loader of its own.
@@ -45,6 +47,10 @@ struct MatmulDesign {
 
 inline constexpr int loader_registers = 40;
 inline constexpr int math_registers = 232;
+
+/// Why the driver would not run the schedule's loops to their ends; empty if it would.
+std::string refusal_of_loops(const std::function<ir::Schedule()>& build, const MatmulProblem& problem,
+                             const Target& target);
 
 /// Why the design cannot run the problem; empty if it can. This is a quick filter: the verifier has the last word.
 std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem, const Target& target);

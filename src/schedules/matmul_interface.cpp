@@ -91,6 +91,13 @@ Expr epilogue(const MatmulProblem& problem, const MatmulInterface& in, const Exp
   return problem.out.dtype == DType::f32 ? canonical(value) : value;
 }
 
+Expr as_operand(const MatmulProblem& problem, const Expr& value, DType stored) {
+  const Format own = format_of(problem.a.dtype);
+  const Format operands = problem.arithmetic.operands == Format::f32 ? own : problem.arithmetic.operands;
+  const Expr element = operands == own ? value : rounded(own, value);
+  return operands == format_of(stored) ? element : rounded(operands, element);
+}
+
 decltype(Arguments::scalars) scalars_of(const MatmulProblem& problem) {
   return {narrow(problem.batch),      narrow(problem.m), narrow(problem.n), narrow(problem.k), 1, 1, 0, 0,
           problem.arithmetic.k_pieces};

@@ -28,6 +28,10 @@ struct MatmulPlace {
 /// What the output at that place holds before its last rounding.
 ir::Expr epilogue(const MatmulProblem& problem, const MatmulInterface& in, const ir::Expr& sum, const MatmulPlace& at);
 
+/// An f32 value that stands for an element of `a`'s type, as the contract multiplies it. A last rounding to `stored`
+/// is left to the store.
+ir::Expr as_operand(const MatmulProblem& problem, const ir::Expr& value, DType stored = DType::f32);
+
 /// The scalars of every schedule of the problem, with the real ones left at 0.
 decltype(Arguments::scalars) scalars_of(const MatmulProblem& problem);
 

@@ -25,6 +25,7 @@ class Space {
   Space(const MatmulProblem& problem, const Target& target) : problem_(problem), target_(target) {}
 
   std::vector<MatmulDesign> enumerate() {
+    if (problem_.arithmetic.int_dot) return {};
     add_cooperative();
     if (!uses_matrix_unit(problem_.arithmetic.contract)) {
       add_fma();
@@ -32,6 +33,7 @@ class Space {
       if (target_.has(Feature::warpgroup_matrix)) add_wgmma();
       add_mma();
       add_skinny();
+      if (problem_.packed) add_direct();
     }
     return std::move(designs_);
   }
@@ -67,6 +69,45 @@ class Space {
     // Splitting is for outputs too small to fill the device, and many pieces fill it even with small tiles.
     const int largest_tile = config.family == fma ? 64 * 128 : 128 * 128;
     if (pieces > 1 && config.m * config.n * std::max(pieces, 8) <= largest_tile * 8) add(config, stages, least_stages);
+  }
+
+  /// A norm needs `a` in shared memory as a whole, and few rows of it save padding. The sizes are few, like the
+  /// kernels.
+  void add_with_resident_a(MatmulConfig config, int stages) {
+    if (!config.tma || (!problem_.packed && !problem_.norm) || problem_.m > config.m || problem_.k > max_resident_k)
+      return;
+    config.resident = {static_cast<int>(std::bit_ceil(static_cast<unsigned>(problem_.m))),
+                       round_up(std::max(static_cast<int>(problem_.k), 1), 2048)};
+    add(config, stages, 3);
+  }
+
+  void add_direct_warps(MatmulFamily family, const Shape& shape) {
+    for (const int k : {128, 256, 512}) {
+      if (k == 128 ? shape.m < 64 : shape.m * k > 32 * 512) continue;
+      MatmulConfig config = config_of(family, shape, k);
+      config.direct = true;
+      config.tma = target_.has(Feature::tensor_copy);
+      config.band = 8;
+      add_with_splits(config, config.tma ? 8 : 4, 3);
+      add_with_resident_a(config, 8);
+    }
+  }
+
+  void add_direct() {
+    // Decoding takes more time than multiplying, so the rows of weights are dealt out to as many warps as there can be.
+    for (const int m : {8, 16, 32, 64}) {
+      for (const int n : {16, 32, 48, 64, 112, 128, 224}) add_direct_warps(skinny, {m, n, 1, n / 16});
+      for (const int n : {16, 32, 48, 64}) add_direct_warps(mma, {m, n, 1, n / 8});
+    }
+    if (!target_.has(Feature::warpgroup_matrix)) return add_direct_warps(mma, {128, 128, 1, 8});
+    for (const int m : {32, 64, 96, 128, 192, 256}) {
+      for (const Shape& shape : {Shape{m, 64, 1, 4}, Shape{m, 128, 1, 8}, Shape{m, 192, 1, 12}, Shape{m, 256, 1, 8}}) {
+        MatmulConfig config = config_of(wgmma, shape, panel_depth);
+        config.swap = config.direct = true;
+        config.band = 16;
+        add_with_splits(config, 8);
+      }
+    }
   }
 
   void add_wgmma_tile(const Shape& shape) {
@@ -130,6 +171,7 @@ class Space {
             if (bytes <= 512) add_with_splits(config, 6, 3);
             config.tma = true;
             if (bytes >= 512) add_with_splits(config, 16, 3);
+            if (bytes >= 512) add_with_resident_a(config, 16);
           }
         }
       }
@@ -250,10 +292,10 @@ std::vector<MatmulConfig> matmul_candidates(const MatmulProblem& problem, const 
 
   // The estimate can be wrong about a whole kind, so each keeps its best few.
   constexpr int least_of_each_kind = 2;
-  std::map<std::tuple<MatmulFamily, bool, bool, bool>, int> taken;
+  std::map<std::tuple<MatmulFamily, bool, bool, bool, bool, bool>, int> taken;
   std::vector<MatmulConfig> candidates;
   for (const auto& [seconds, config] : ranked) {
-    int& count = taken[{config.family, config.tma, config.swap, config.split}];
+    int& count = taken[{config.family, config.tma, config.swap, config.split, config.direct, config.keeps_a()}];
     if (candidates.size() >= most && count >= least_of_each_kind) continue;
     candidates.push_back(config);
     ++count;

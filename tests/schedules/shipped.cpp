@@ -1,8 +1,12 @@
 #include "schedules/shipped.hpp"
 
+#include <fmt/core.h>
+
+#include <map>
 #include <set>
 
 #include "samebit/error.hpp"
+#include "schedules/matmul.hpp"
 #include "tune/parallel.hpp"
 
 namespace samebit::test {
@@ -10,6 +14,11 @@ namespace {
 
 using enum Contiguous;
 using enum DType;
+
+std::string structure_of(std::string name) {
+  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return name;
+}
 
 MatmulProblem linear(DType dtype, Format operands, const Target& target) {
   const Contract contract = target.default_contract(operands);
@@ -50,13 +59,62 @@ std::vector<Shipped> all_shipped() {
   return shipped;
 }
 
-std::vector<Shipped> one_of_each_structure() {
+std::vector<Shipped> all_fused() {
+  std::vector<Shipped> shipped;
+  const auto add = [&](const char* target_name, DType dtype, std::int64_t m, const std::string& kind,
+                       const auto& change) {
+    const Target& target = find_target(target_name);
+    MatmulProblem problem = linear(dtype, format_of(dtype), target);
+    problem.m = m;
+    problem.k = 4096;
+    change(problem);
+    std::map<std::string, int> taken;
+    for (const std::string& name : gpu_matmul_schedules(problem, target)) {
+      const bool is_plain = !problem.packed && !problem.norm && gpu_matmul_family(name) != "gemv";
+      if (is_plain || ++taken[structure_of(name)] > 3) continue;
+      shipped.push_back({fmt::format("{} {} at m={}", name_of(dtype), kind, m), problem, &target, name});
+    }
+  };
+  const auto packed = [](WeightFormat format, bool int_dot = false, bool norm = false, int pieces = 1) {
+    return [=](MatmulProblem& problem) {
+      problem.packed = format;
+      problem.arithmetic.k_pieces = pieces;
+      if (int_dot) problem.arithmetic = {Contract::fma_ftz, Format::f32, 1, true};
+      if (norm) problem.norm = problem.a;
+    };
+  };
+  for (std::size_t index = 0; index < packed_formats.size(); ++index) {
+    const auto format = static_cast<WeightFormat>(index);
+    const std::string name(packed_format(format).name);
+    add("sm_90a", index % 2 == 0 ? bf16 : f16, 4, name, packed(format));
+    add("sm_90a", bf16, 4, name + " int_dot", packed(format, true));
+  }
+  using enum WeightFormat;
+  for (const char* target : {"sm_90a", "sm_80", "vulkan", "metal"}) {
+    add(target, bf16, 1024, "q4_k", packed(q4_k));
+    add(target, f32, 2, "q6_k", packed(q6_k));
+    add(target, f16, 2, "q5_0 with a norm", packed(q5_0, false, true));
+    add(target, f32, 32, "q8_0 int_dot with a norm", packed(q8_0, true, true));
+    add(target, bf16, 2, "q4_1 in 4 pieces", packed(q4_1, false, false, 4));
+    add(target, bf16, 2, "with a norm", [](auto& problem) { problem.norm = OperandLayout{f32, neither, 4}; });
+  }
+  for (const DType dtype : {f32, bf16}) {
+    for (const Contiguous contiguous : {along_row, along_column}) {
+      add("sm_90a", dtype, 2, contiguous == along_row ? "[k, n] in 8 pieces" : "[n, k] in 8 pieces",
+          [&](auto& problem) {
+            problem.b.contiguous = contiguous;
+            problem.c = dtype;
+            problem.arithmetic = {Contract::fma, Format::f32, 8};
+          });
+    }
+  }
+  return shipped;
+}
+
+std::vector<Shipped> one_of_each_structure(std::vector<Shipped> shipped) {
   std::set<std::string> seen;
-  std::vector<Shipped> shipped = all_shipped();
   std::erase_if(shipped, [&](const Shipped& schedule) {
-    std::string structure = schedule.name;
-    std::erase_if(structure, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return !seen.insert(structure + schedule.kind + std::string(schedule.target->name)).second;
+    return !seen.insert(structure_of(schedule.name) + schedule.kind + std::string(schedule.target->name)).second;
   });
   return shipped;
 }

@@ -300,5 +300,10 @@ LEAF void pin(float (&sums)[Words]) {
 #pragma unroll
   for (int i = 0; i < Words; ++i) asm volatile("" : "+f"(sums[i]) : : "memory");
 }
+template <int Words>
+LEAF void pin(int (&operand)[Words]) {
+#pragma unroll
+  for (int i = 0; i < Words; ++i) asm volatile("" : "+r"(operand[i]) : : "memory");
+}
 
 #endif

@@ -183,12 +183,14 @@ void Printer::print(const Block& block) {
   for (const Op& op : block) std::visit([&](const auto& kind) { print(kind); }, op.kind);
 }
 
-// The compiler does not know that wgmma writes its sums later, and would move their uses across the fence or the wait.
-void Printer::pin_accumulators() {
+// The compiler does not know that wgmma uses its registers later, and would move accesses across the fence or the wait.
+void Printer::pin_wgmma_registers() {
   std::set<int> arrays;
   for_each_op(*section_, [&](const Op& op) {
     const auto* multiply = std::get_if<Multiply>(&op.kind);
-    if (multiply != nullptr && multiply->instruction->is_asynchronous()) arrays.insert(multiply->sum.array);
+    if (multiply == nullptr || !multiply->instruction->is_asynchronous()) return;
+    arrays.insert(multiply->sum.array);
+    if (const auto* operand = std::get_if<RegisterRef>(&multiply->a)) arrays.insert(operand->array);
   });
   for (const int array : arrays) line("pin({});", array_name(array));
 }
@@ -270,11 +272,11 @@ void Printer::print(const Commit& op) { line("commit_{}();", name_of(op.queue));
 
 void Printer::print(const Wait& op) {
   line("wait_{}<{}>();", name_of(op.queue), op.pending);
-  if (op.queue == Queue::products) pin_accumulators();
+  if (op.queue == Queue::products) pin_wgmma_registers();
 }
 
 void Printer::print(const Fence& op) {
-  if (op.kind == FenceKind::mma_registers) pin_accumulators();
+  if (op.kind == FenceKind::mma_registers) pin_wgmma_registers();
   line("fence_{}();", pick(op.kind, {"async_proxy", "mbarrier_init", "mma_registers"}));
 }
 

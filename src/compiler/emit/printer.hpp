@@ -86,7 +86,7 @@ class Printer {
   [[nodiscard]] std::string operand(const MmaOperand& operand) const;
   void print_section(const Block& block);
   void print(const Block& block);
-  void pin_accumulators();
+  void pin_wgmma_registers();
   void print(const Let& op);
   void print(const Advance& op);
   void print(const For& op);

@@ -1,0 +1,150 @@
+#include "schedules/gemv_space.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "schedules/gemv_builder.hpp"
+#include "schedules/matmul_design.hpp"
+#include "schedules/packed_code.hpp"
+
+namespace samebit {
+namespace {
+
+constexpr int max_tokens = 8;  ///< For threads that multiply alone.
+
+int outputs_per_thread(const GemvConfig& config) { return config.mma ? config.n / 8 : config.n / config.owners(); }
+
+int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
+  constexpr int for_addresses = 24;
+  const int outputs = outputs_per_thread(config);
+  const int tokens = config.mma ? config.m / 4 : config.m;
+  if (problem.packed && problem.arithmetic.int_dot) {
+    const int totals = config.gathers() ? ceil_div(config.m * config.n, config.threads()) : tokens * outputs;
+    return for_addresses + Activations::registers(problem, block_depth) + 18 + totals + 3 * tokens * outputs +
+           5 * tokens + outputs * (PanelWords::words_per_row(packed_format(*problem.packed), config.mma) + 5);
+  }
+  const int weights = problem.packed
+                          ? BlockReader(packed_format(*problem.packed), 0, config.k / block_depth, outputs).registers()
+                          : config.k * outputs / config.vector * ceil_div(config.vector * size_of(problem.b.dtype), 4);
+  return for_addresses + Activations::registers(problem, 8) + weights + (tokens + 1) * outputs + 4 * tokens +
+         (config.gathers() ? config.lanes : 0);
+}
+
+int shared_bytes_of(const GemvConfig& config, const MatmulProblem& problem) {
+  const int staged =
+      problem.arithmetic.int_dot ? blocks_per_panel * (config.m * 48 + 16) : config.m * (4 * config.k + 16);
+  const int partials = config.gathers() ? 4 * config.m * config.n + 16 : 0;
+  return config.lanes * (staged + partials) + 256 + Activations::shared_bytes(problem, config.m, config.warps);
+}
+
+std::string refusal_of_threads(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
+  if (config.threads() > target.max_threads || !is_power_of_two(config.warps) || !is_power_of_two(config.lanes) ||
+      config.lanes > config.threads()) {
+    return fmt::format("its warps and lanes are powers of two, within the {} threads that {} allows",
+                       target.max_threads, target.name);
+  }
+  if (config.shuffle && (!target.has_warp_scope() || config.lanes == 1 || config.lanes > warp_size || config.mma)) {
+    return "shuffles combine 2 to 32 lanes within a subgroup of 32 threads";
+  }
+  if (config.mma) {
+    const bool fits = config.lanes == config.warps && config.lanes > 1 && config.vector == 1 && config.m % 8 == 0 &&
+                      config.n % 16 == 0;
+    return problem.arithmetic.int_dot && target.has(Feature::warp_matrix) && fits
+               ? ""
+               : "mma.sync computes integer dots, in tiles of 8 x 16 and with a warp for each of several lanes";
+  }
+  const int size = problem.packed ? 4 : size_of(problem.b.dtype);
+  const int widest = problem.b.contiguous == Contiguous::neither ? 1 : problem.b.vector_bytes / size;
+  if (!is_power_of_two(config.vector) || config.vector > widest)
+    return fmt::format("b can be loaded in vectors of up to {}", widest);
+  if (config.m > max_tokens || config.n != config.owners() * (loads_along_k(problem) ? 1 : config.vector)) {
+    return fmt::format("a thread has up to {} rows of a, and the outputs that one load of b covers", max_tokens);
+  }
+  return "";
+}
+
+/// In cycles, roughly: the instructions of a round's threads, or its wait for memory if few workgroups overlap.
+double estimate(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
+  constexpr double latency = 1500, threads_per_cycle = 96;
+  const bool is_integer = problem.arithmetic.int_dot;
+  const double tiles =
+      static_cast<double>(problem.batch) *
+      static_cast<double>(ceil_div<std::int64_t>(problem.m, config.m) * ceil_div<std::int64_t>(problem.n, config.n));
+  const double each = std::ceil(tiles / target.multiprocessors);
+  const double rounds = std::ceil(static_cast<double>(problem.k) / (config.lanes * config.k));
+  const double loading = problem.packed && !is_integer ? 4 : 0.3 + 0.5 / config.vector;
+  const double multiplying =
+      config.mma ? 0.15 : (is_integer ? 0.45 : 1.25) + (config.shuffle ? config.lanes / 64.0 : 0);
+  const double staging = config.m * ((is_integer ? 8 : 3) + (problem.norm ? 8 : 0));
+  const double instructions = config.lanes * config.k * (config.n * (loading + config.m * multiplying) + staging);
+  const int resident = std::max(
+      1, std::min(target.registers_per_multiprocessor / (registers_of(config, problem) * config.threads() * 2 / 3),
+                  target.shared_bytes / shared_bytes_of(config, problem)));
+  return rounds * std::hypot(each * instructions / threads_per_cycle,
+                             std::ceil(each / resident) * (latency + instructions / config.threads()));
+}
+
+void add_for_threads(const MatmulProblem& problem, int m, int warps, std::vector<GemvConfig>& configs) {
+  const bool is_integer = problem.arithmetic.int_dot;
+  for (const int lanes : is_integer ? std::vector{4, 8, 16, 32} : std::vector{problem.arithmetic.k_pieces}) {
+    for (const int k : is_integer ? std::vector{panel_depth} : std::vector{32, 128}) {
+      for (const int vector : {1, 2, 4, 8}) {
+        GemvConfig config{m, 0, k, warps, lanes, vector};
+        config.n = config.owners() * (loads_along_k(problem) ? 1 : vector);
+        // Fewer would waste most of each sector that they load.
+        if (config.n < (problem.packed ? 8 : 4) || config.n > 256) continue;
+        configs.push_back(config);
+        config.shuffle = true;
+        if (lanes <= 8 || !is_integer) configs.push_back(config);
+      }
+    }
+  }
+}
+
+std::vector<GemvConfig> all_configs(const MatmulProblem& problem, int rows) {
+  std::vector<GemvConfig> configs;
+  for (const int warps : {1, 2, 4, 8, 16}) {
+    // Fewer rows are for when registers or shared memory run out.
+    for (int m = std::min(rows, max_tokens); m >= 1; m /= 2) add_for_threads(problem, m, warps, configs);
+    if (warps < 4) continue;
+    for (int m = 8; m <= std::clamp(rows, 8, 32); m *= 2) {
+      for (const int n : {16, 32, 64}) configs.push_back({m, n, panel_depth, warps, warps, 1, false, true});
+    }
+  }
+  return configs;
+}
+
+}  // namespace
+
+std::string refusal_of(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
+  const Arithmetic& arithmetic = problem.arithmetic;
+  if (uses_matrix_unit(arithmetic.contract))
+    return fmt::format("the gemv family does not compute {}", name_of(arithmetic.contract));
+  if (arithmetic.int_dot ? !problem.packed || config.k != panel_depth
+                         : config.lanes != arithmetic.k_pieces || config.k % block_depth != 0) {
+    return "a lane takes one of the k_pieces in steps of 32, or under integer dots a panel of 128";
+  }
+  if (std::string why = refusal_of_threads(config, problem, target); !why.empty()) return why;
+  if (const int bytes = shared_bytes_of(config, problem); bytes > target.shared_bytes) {
+    return fmt::format("it needs {} bytes of shared memory, and {} has {}", bytes, target.name, target.shared_bytes);
+  }
+  if (registers_of(config, problem) >
+      std::min(target.max_registers_per_thread, target.registers_per_multiprocessor / config.threads())) {
+    return "its step is too large for its threads' registers";
+  }
+  return refusal_of_loops([&] { return build_gemv(problem, config); }, problem, target);
+}
+
+std::vector<GemvConfig> gemv_space(const MatmulProblem& problem, const Target& target) {
+  MatmulProblem rounded = problem;
+  rounded.m = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(problem.m)));
+  std::vector<GemvConfig> configs = all_configs(problem, static_cast<int>(rounded.m));
+  std::erase_if(configs, [&](const GemvConfig& config) { return !refusal_of(config, problem, target).empty(); });
+  std::ranges::stable_sort(configs, {}, [&](const GemvConfig& config) { return estimate(config, rounded, target); });
+  return configs;
+}
+
+}  // namespace samebit

@@ -1,0 +1,98 @@
+#include "schedules/packed_tiles.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "schedules/matmul_activations.hpp"
+
+namespace samebit {
+
+using namespace ir;  // NOLINT(google-build-using-namespace): this file is written in the IR.
+
+void fill_with_decoded(KernelBuilder& kernel, const MatmulProblem& problem, const MatmulDesign& design,
+                       const MatmulInterface& in, const SharedTile& to, const Expr& first_n, const Expr& first_k,
+                       const std::optional<Expr>& end) {
+  constexpr int run = 8;
+  const MatmulConfig& config = design.config;
+  const int blocks = config.n * config.k / block_depth;
+  const BlockReader reader(packed_format(problem.packed.value_or(WeightFormat{})), in.b, design.b.accesses, 1);
+  const auto k_of = [&](const Expr& item) { return before(first_k + item / config.n * block_depth, end); };
+  kernel.per_thread(in.declared, [&](ThreadCode& code) {
+    share_out(code, blocks, design.warps(), [&](const Expr& turn, const Expr& item) {
+      reader.load(code, turn, first_n + item % config.n, code.let("k", k_of(item)));
+    });
+  });
+  const DType staged = design.b.region.dtype;
+  const auto decode = [&](ThreadCode& code, const Expr& turn, const Expr& item) {
+    const Expr k = code.let("k", k_of(item));
+    const auto weight = reader.unpack(code, turn, k);
+    const Words values = code.registers("weights", Type::f32, run);
+    code.repeat("run", block_depth / run, [&](const Expr& part) {
+      code.repeat("element", run, [&](const Expr& index) {
+        const Expr offset = part * run + index;
+        code.set(values.at(index), operand_at(as_operand(problem, weight(0, offset), staged), k + offset));
+      });
+      store_run(code, to, staged, item % config.n, item / config.n * block_depth + part * run, values, run);
+    });
+  };
+  kernel.per_thread(
+      in.declared,
+      [&](ThreadCode& code) {
+        share_out(code, blocks, design.warps(), [&](const Expr& turn, const Expr& item) { decode(code, turn, item); });
+      },
+      /*ends_fill=*/true);
+}
+
+OperandDecoder::OperandDecoder(KernelBuilder& kernel, const MatmulProblem& problem, const MatmulDesign& design,
+                               const MatmulInterface& in)
+    : kernel_(kernel),
+      design_(design),
+      in_(in),
+      format_(packed_format(problem.packed.value_or(WeightFormat{}))),
+      dtype_(problem.a.dtype),
+      kind_(design.config.is_swapped() ? LayoutKind::operand_a : LayoutKind::operand_b),
+      layout_(make_layout(kind_, design.tiling, block_depth).value_or(Layout{})) {
+  for (int element = 0; element < layout_.size(); ++element) {
+    const Position<int> place = offset_of(layout_.elements, element);
+    if (place.col == 0) rows_.push_back(place.row);
+  }
+}
+
+void OperandDecoder::load(const SharedTile& stage, const Expr& panel) {
+  const int slots_per_step = design_.config.k / panel_depth * format_.slots();
+  kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
+    words_.emplace(code, format_, static_cast<int>(rows_.size()), 1, true);
+    const Expr first = code.let("row", layout_.thread_offset().row);
+    words_->load(code, [&](int index, const Expr& slot) {
+      const Expr row = first + rows_[index];
+      return code.shared(stage, row / panel_rows * slots_per_step + panel * format_.slots() + slot, row % panel_rows);
+    });
+  });
+}
+
+void OperandDecoder::decode(const FragmentTile& to, int block, const Expr& k) {
+  if (!words_) return;
+  kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
+    const Words operand = code.registers_of(to);
+    const Expr first_k = code.let("k", k + layout_.thread_offset().col);
+    std::map<std::pair<int, int>, std::array<Expr, 3>> runs;  // By row and run: codes, scale and offset.
+    for (int index = 0; index < std::ssize(rows_); ++index) {
+      const PackedBlock words = words_->block(index, block);
+      const Expr scale = code.let("scale", words.scale(0));
+      const Expr offset = code.let("offset", words.offset());
+      runs[{rows_[index], 0}] = {code.let("codes", words.codes(0, 0)), scale, offset};
+      runs[{rows_[index], 1}] = {code.let("codes", words.codes(1, 0)),
+                                 format_.group == block_depth ? scale : code.let("scale", words.scale(1)), offset};
+    }
+    const auto weight = [&](int element) {
+      const Position<int> place = offset_of(layout_.elements, element);
+      const auto& [codes, scale, offset] = runs.at({place.row, place.col / run_depth});
+      return operand_at(weight_of(format_, codes, element_in_quad(place.col), scale, offset), first_k + place.col);
+    };
+    for (int word = 0; word < layout_.size() / 2; ++word) {
+      code.set(operand.at(word), pack(dtype_, weight(2 * word), weight(2 * word + 1)));
+    }
+  });
+}
+
+}  // namespace samebit
