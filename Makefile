@@ -70,6 +70,7 @@ format: $(VENV)/installed
 
 bench: everything
 	$(BUILD)/bench/cpu_bench
+	$(BUILD)/bench/cpu_weights_bench
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
 
 install: program

@@ -21,7 +21,7 @@ constexpr std::string_view reference_sources =
     "-include contract/cases/inputs.cpp -include contract/cases/golden.cpp tests/contract/cases/print_hashes.cpp";
 constexpr std::string_view back_end_sources =
     "-DSAMEBIT_HASH_CPU_BACK_END src/base/{number,digest,hash}.cpp src/contract/*.cpp "
-    "src/backends/cpu/{kernels,machine,matmul,schedule,tile,thread_count,thread_pool}.cpp "
+    "$(ls src/backends/cpu/*.cpp | grep -v cpu_backend) "
     "tests/contract/cases/{inputs,golden,print_hashes}.cpp";
 constexpr std::string_view reckless = "-Ofast -ffast-math -ffp-contract=fast -march=native";
 

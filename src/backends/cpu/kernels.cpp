@@ -1,18 +1,8 @@
 // Highway includes this file once for each instruction set, and with it the files in simd/.
 #include "backends/cpu/kernels.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstring>
-#include <limits>
-#include <type_traits>
-#include <utility>
-#include <vector>
+#include "backends/cpu/simd/prelude.hpp"
 
-// Register tiles are arrays of vectors, which rules out the sets whose vectors have no fixed size. The sets above AVX3
-// (the lower bits) add nothing for f32, and Highway 1.0 fails to build when -march=native makes one the baseline.
-#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -20,20 +10,28 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace samebit::cpu::HWY_NAMESPACE {
+
+// In files of their own, which compile side by side.
+WeightKernels weight_kernels(bool with_vnni);
+RowKernel row_kernel();
+
 namespace {
 
 // Each part uses those before it.
 // clang-format off
 #include "backends/cpu/simd/lanes.inc"
+#include "backends/cpu/simd/reals.inc"
+#include "backends/cpu/simd/squares.inc"
+#include "backends/cpu/simd/panels.inc"
 #include "backends/cpu/simd/pack.inc"
 #include "backends/cpu/simd/fma.inc"
 #include "backends/cpu/simd/mma.inc"
 #include "backends/cpu/simd/epilogue.inc"
 // clang-format on
 
-Kernels kernels() {
-  return {.name = hwy::TargetName(HWY_TARGET),
-          .has_native_fma = HWY_NATIVE_FMA != 0,
+Kernels kernels(bool with_vnni) {
+  return {.name = with_vnni ? "AVX3_VNNI" : hwy::TargetName(HWY_TARGET),
+          .unit_flushes = unit_flushes,
           .pack_rows = pack_rows,
           .pack_panels = pack_panels,
           .round = round_values,
@@ -42,7 +40,9 @@ Kernels kernels() {
           .multiply_mma = multiply_mma,
           .multiply_skinny = multiply_skinny,
           .add = add_sums,
-          .finish = finish};
+          .finish = finish,
+          .weights = weight_kernels(with_vnni),
+          .compute_row = row_kernel()};
 }
 
 }  // namespace
@@ -53,18 +53,31 @@ HWY_AFTER_NAMESPACE();
 namespace samebit::cpu {
 namespace {
 
+bool has_vnni([[maybe_unused]] std::int64_t target) {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return target == HWY_AVX3 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 std::vector<Kernels> find_supported_kernels() {
-  using Compiled = std::pair<std::int64_t, Kernels (*)()>;
+  using Compiled = std::pair<std::int64_t, Kernels (*)(bool)>;
   const std::array<Compiled, 4> faster{{{HWY_AVX3, HWY_CHOOSE_AVX3(kernels)},
                                         {HWY_AVX2, HWY_CHOOSE_AVX2(kernels)},
                                         {HWY_SSE4, HWY_CHOOSE_SSE4(kernels)},
                                         {HWY_NEON, HWY_CHOOSE_NEON(kernels)}}};
   const std::int64_t supported = hwy::SupportedTargets() & ~HWY_STATIC_TARGET;
   std::vector<Kernels> found;
-  for (const auto& [target, make] : faster) {
-    if (make != nullptr && (supported & target) != 0) found.push_back(make());
+  const auto add = [&](const Compiled& compiled) {
+    if (has_vnni(compiled.first)) found.push_back(compiled.second(true));
+    found.push_back(compiled.second(false));
+  };
+  for (const Compiled& compiled : faster) {
+    if (compiled.second != nullptr && (supported & compiled.first) != 0) add(compiled);
   }
-  found.push_back(HWY_STATIC_DISPATCH(kernels)());
+  add({HWY_STATIC_TARGET, HWY_STATIC_DISPATCH(kernels)});
   return found;
 }
 

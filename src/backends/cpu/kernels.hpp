@@ -1,11 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
 
 #include "contract/matmul.hpp"
+#include "contract/row_ops.hpp"
 
 namespace samebit::cpu {
 
@@ -14,11 +17,15 @@ inline constexpr int depth_step = 16;
 /// Every instruction set's register tile divides this many rows by this many columns.
 inline constexpr int row_step = 6;
 inline constexpr int col_step = 64;
+/// A is taken this many rows at a time: whole register tiles, and whole squares for a transpose.
+inline constexpr int strip_rows = 48;
 /// The most products that the packed kernels add in one call.
 inline constexpr int max_packed_depth = 1024;
 /// Floats between packed rows of A. A constant lets one register address all of a tile's rows, and the odd number of
 /// cache lines spreads them over the cache's sets.
 inline constexpr int packed_pitch = max_packed_depth + depth_step;
+
+inline constexpr int panel_blocks = panel_depth / block_depth;
 
 /// A rectangle of one of the caller's matrices.
 struct Block {
@@ -62,12 +69,54 @@ struct Epilogue {
   Block out;
   std::optional<Block> bias, c;
   float alpha, beta;
+  bool flushing;
 };
+
+/// The part of packed weights that stands for `depth` x `cols` of B. It starts at the first row of a panel.
+struct WeightBlock {
+  const std::uint32_t* words;  ///< Of the panel that holds k = 0.
+  std::int64_t strip_words;    ///< From a panel to the next along N.
+  WeightFormat format;
+  int k, depth, cols;
+};
+
+/// A block of one row of A, as the integer-dot contract quantises it.
+struct QuantisedBlock {
+  std::array<std::array<std::uint32_t, 4>, 2> quads;  ///< Of each run: signed codes, in the order of the weights'.
+  std::array<std::int32_t, 2> zero_terms;             ///< For each group: minus the weights' zero times its codes' sum.
+  float step, code_sum;
+};
+
+/// Neighbouring rows of A lie side by side, since the kernel takes each block of weights through all of them.
+struct QuantisedRows {
+  QuantisedBlock* data;
+  std::int64_t block_pitch;
+};
+
+struct WeightKernels {
+  /// As `pack_panels`, for weights that are decoded and rounded to `dtype`.
+  std::int64_t (*decode_panels)(const WeightBlock& b, DType dtype, float* to);
+  /// As `multiply_skinny`, for the same weights.
+  void (*multiply_skinny)(Rows a, int rows, const WeightBlock& b, DType dtype, Rows sums);
+
+  /// Quantises one row, for weights of `format`.
+  void (*quantise)(const Block& row, WeightFormat format, QuantisedRows to);
+  /// Adds the sum of each panel of `b` to `sums`, for up to `strip_rows` rows. `a` and `b` start at a panel.
+  void (*multiply_integers)(QuantisedRows a, int rows, const WeightBlock& b, Rows sums);
+};
+
+/// Writes the outputs of one row, or of one row of the tables, with up to `threads` threads.
+using RowKernel = void (*)(const RowCall& call, std::int64_t row, int threads);
+
+/// How a row kernel gets its threads: calls `work` for each part at once, under `Flushing(flushing)`.
+void share_row(int parts, bool flushing, const std::function<void(int)>& work);
 
 /// The SIMD code for one instruction set. It needs the default floating-point environment.
 struct Kernels {
   std::string_view name;
-  bool has_native_fma;
+  /// Whether `Flushing` gives the flushing contracts. If not, it stays off, and the kernels for row ops, integer dots
+  /// and the epilogue flush in software.
+  bool unit_flushes;
 
   /// Widens a block to f32, and zero-fills each row up to a multiple of `depth_step`.
   void (*pack_rows)(const Block& block, Rows to);
@@ -86,6 +135,9 @@ struct Kernels {
 
   void (*add)(const float* addend, float* sums, int count);
   void (*finish)(Rows sums, const Epilogue& epilogue);
+
+  WeightKernels weights;
+  RowKernel compute_row;
 };
 
 /// The kernels that this processor can run, fastest first. Never empty.

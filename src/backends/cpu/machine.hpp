@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -14,6 +15,13 @@ struct Machine {
   int threads;
   /// A thread is woken only for at least this many multiply-adds, about ten microseconds' worth.
   double least_work_per_thread = 1 << 19;
+  /// A leading norm and the integer-dot contract prepare about this many bytes of A at a time, and at least one row.
+  std::int64_t prepared_bytes = 8 << 20;
+
+  /// For work that takes as long as this many multiply-adds.
+  [[nodiscard]] int threads_for(double work) const {
+    return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, threads));
+  }
 };
 
 /// The fastest kernels, and `count_threads` as it was at the first call.
@@ -30,5 +38,9 @@ std::string processor_model();
 
 /// `cpu_matmul`, on a machine of the caller's choice.
 void matmul_on(const Machine& machine, const MatmulCall& call, std::string_view schedule);
+
+/// `cpu_row_op` likewise, with a schedule or with that machine's default.
+void row_op_on(const Machine& machine, const RowCall& call, std::string_view schedule);
+void row_op_on(const Machine& machine, const RowCall& call);
 
 }  // namespace samebit::cpu

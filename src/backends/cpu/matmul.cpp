@@ -1,10 +1,10 @@
 #include "backends/cpu/matmul.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <utility>
 
+#include "backends/cpu/activations.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/threads.hpp"
 #include "backends/cpu/tile.hpp"
@@ -29,7 +29,7 @@ int threads_worth_waking(const Machine& machine, const MatmulCall& call) {
   const double work =
       static_cast<double>(call.batch) * static_cast<double>((call.m + several) * call.n) *
       static_cast<double>((call.k + several) * (uses_matrix_unit(call.arithmetic.contract) ? several : 1));
-  return static_cast<int>(std::clamp<double>(work / machine.least_work_per_thread, 1, machine.threads));
+  return machine.threads_for(work);
 }
 
 // An axis of the output, cut into nearly equal parts that are multiples of `step`.
@@ -63,8 +63,8 @@ class Tiling {
     const int sum_levels = std::bit_width(static_cast<unsigned>(call.arithmetic.k_pieces));
     while (rows_.part() * cols_.part() * sum_levels > max_sums) rows_.shrink();
     while (!keeps_busy(threads) && (rows_.can_shrink() || cols_.can_shrink())) {
-      // Square tiles pack the least, but a second tile of rows makes a skinny schedule read B twice.
-      const bool narrower = schedule.family == Family::skinny || 2 * cols_.part() >= rows_.part();
+      // Square tiles pack the least, but a second tile of rows makes the other families read B twice.
+      const bool narrower = schedule.family != Family::packed || 2 * cols_.part() >= rows_.part();
       (cols_.can_shrink() && (narrower || !rows_.can_shrink()) ? cols_ : rows_).shrink();
     }
   }
@@ -93,15 +93,28 @@ class Tiling {
 void run(const Machine& machine, const MatmulCall& call, const Schedule& schedule) {
   const int threads = threads_worth_waking(machine, call);
   const Tiling tiling(call, schedule, threads);
-  const std::int64_t count = tiling.count();
-  std::atomic<std::int64_t> next = 0;
-  const auto work = [&] {
-    const IeeeEnvironment environment;
-    for (std::int64_t index = next++; index < count; index = next++) {
-      compute_tile(call, schedule, *machine.kernels, tiling.tile(index));
-    }
+  if (call.packed && call.arithmetic.int_dot) {
+    const QuantisedRows a = quantised(machine, call, *call.packed);
+    return for_each_task(threads, tiling.count(), [&](std::int64_t index) {
+      compute_integer_tile(call, *call.packed, schedule, *machine.kernels, tiling.tile(index), a);
+    });
+  }
+  for_each_task(threads, tiling.count(),
+                [&](std::int64_t index) { compute_tile(call, schedule, *machine.kernels, tiling.tile(index)); });
+}
+
+// The call for some rows of some of the batch.
+MatmulCall slab_of(MatmulCall call, std::int64_t batch, std::int64_t batches, std::int64_t row, std::int64_t rows) {
+  call.batch = std::min(batches, call.batch - batch);
+  call.m = std::min(rows, call.m - row);
+  const auto advance = [&](MatrixView& view, std::int64_t first_row, std::int64_t cols) {
+    view.data = block_of(view, {batch, first_row, 0, 1, static_cast<int>(cols)}).data;
   };
-  run_on_threads(static_cast<int>(std::min<std::int64_t>(threads, count)), std::cref(work));
+  advance(call.a, row, call.k);
+  advance(call.b, 0, call.k);
+  advance(call.out, row, call.n);
+  if (call.c) advance(*call.c, row, call.n);
+  return call;
 }
 
 }  // namespace
@@ -113,7 +126,16 @@ void matmul_on(const Machine& machine, const MatmulCall& call, std::string_view 
     fail(parsed ? ErrorKind::unsupported : ErrorKind::bad_input, "matmul: {}", refusal);
   }
   if (call.batch == 0 || call.m == 0 || call.n == 0) return;
-  run(machine, runs_transposed(problem) ? transposed(call) : call, *parsed);
+  const std::int64_t row_bytes = prepared_bytes_per_row(call);
+  const std::int64_t fitting = row_bytes == 0 ? call.batch * call.m : machine.prepared_bytes / row_bytes;
+  const std::int64_t batches = std::max<std::int64_t>(fitting / call.m, 1);
+  const std::int64_t rows = ceil_div(call.m, ceil_div(call.m, std::max<std::int64_t>(fitting, 1)));
+  for (std::int64_t batch = 0; batch < call.batch; batch += batches) {
+    for (std::int64_t row = 0; row < call.m; row += rows) {
+      const MatmulCall slab = normalised(machine, slab_of(call, batch, batches, row, rows));
+      run(machine, runs_transposed(problem) ? transposed(slab) : slab, *parsed);
+    }
+  }
 }
 
 }  // namespace samebit::cpu

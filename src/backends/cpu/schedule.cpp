@@ -16,16 +16,12 @@ namespace {
 // The limits bound each thread's scratch memory.
 constexpr Schedule largest_packed{Family::packed, 1536, 1024, max_packed_depth};
 constexpr Schedule largest_skinny{Family::skinny, 48, 4096, 8192};
+constexpr Schedule largest_integer{Family::integer, 1536, 1024, 32768};
 // Matrix-unit blocks must not straddle two steps.
 constexpr int k_step = 32;
 
-constexpr std::string_view name_of(Family family) { return family == Family::packed ? "packed" : "skinny"; }
-
-bool take_field(std::string_view& text, std::string_view prefix, int step, int limit, int& value) {
-  if (!text.starts_with(prefix) || text.substr(prefix.size()).starts_with('0')) return false;
-  const char* end = std::from_chars(text.data() + prefix.size(), text.data() + text.size(), value).ptr;
-  text.remove_prefix(end - text.data());
-  return value > 0 && value <= limit && value % step == 0;
+constexpr std::string_view name_of(Family family) {
+  return family == Family::packed ? "packed" : (family == Family::skinny ? "skinny" : "integer");
 }
 
 // The extents and B as the kernels see them.
@@ -40,7 +36,7 @@ Shape shape_of(const MatmulProblem& problem) {
   if (runs_transposed(problem)) {
     return {problem.n, problem.m, k, problem.a.dtype, problem.a.contiguous == Contiguous::along_row};
   }
-  return {problem.m, problem.n, k, problem.b.dtype, problem.b.contiguous == Contiguous::along_column};
+  return {problem.m, problem.n, k, problem.b.dtype, problem.packed || problem.b.contiguous == Contiguous::along_column};
 }
 
 bool skinny_has_arithmetic(const MatmulProblem& problem) {
@@ -50,6 +46,11 @@ bool skinny_has_arithmetic(const MatmulProblem& problem) {
 
 Schedule default_schedule(const MatmulProblem& problem) {
   const Shape shape = shape_of(problem);
+  if (problem.arithmetic.int_dot) {
+    // Few rows take the weights in memory order. Many keep a step of a strip of A in the first-level cache.
+    return shape.m <= 16 ? Schedule{Family::integer, 48, 256, largest_integer.k}
+                         : Schedule{Family::integer, 192, 256, 1024};
+  }
   if (shape.m <= (shape.b_by_column ? 16 : 24) && skinny_has_arithmetic(problem)) {
     // Long runs along B's contiguous axis keep the hardware's prefetcher ahead.
     return shape.b_by_column ? Schedule{Family::skinny, 48, 256, 8192} : Schedule{Family::skinny, 48, 4096, 1024};
@@ -74,6 +75,14 @@ std::vector<Schedule> candidates(const MatmulProblem& problem) {
     const auto same = [&](const Schedule& other) { return effect(other) == effect(schedule); };
     if (std::none_of(found.begin(), found.end(), same)) found.push_back(schedule);
   };
+  if (problem.arithmetic.int_dot) {
+    for (const int m : {192, 48}) {
+      for (const int k : {largest_integer.k, 1024, 256}) {
+        for (const int n : {256, 64, 1024}) offer({Family::integer, m, n, k});
+      }
+    }
+    return found;
+  }
   if (shape.m <= largest_skinny.m && skinny_has_arithmetic(problem)) {
     for (const int k : {8192, 1024}) {
       for (const int n : {256, 1024, 64, 4096}) offer({Family::skinny, largest_skinny.m, n, k});
@@ -99,17 +108,25 @@ std::vector<Schedule> candidates(const MatmulProblem& problem) {
 
 }  // namespace
 
+bool take_field(std::string_view& text, std::string_view prefix, int step, int limit, int& value) {
+  if (!text.starts_with(prefix) || text.substr(prefix.size()).starts_with('0')) return false;
+  const char* end = std::from_chars(text.data() + prefix.size(), text.data() + text.size(), value).ptr;
+  text.remove_prefix(end - text.data());
+  return value > 0 && value <= limit && value % step == 0;
+}
+
 std::string name_of(const Schedule& schedule) {
   return fmt::format("{}-m{}-n{}-k{}", name_of(schedule.family), schedule.m, schedule.n, schedule.k);
 }
 
 std::optional<Schedule> parse_schedule(std::string_view name) {
-  for (const Schedule& limit : {largest_packed, largest_skinny}) {
+  for (const Schedule& limit : {largest_packed, largest_skinny, largest_integer}) {
     if (!name.starts_with(name_of(limit.family))) continue;
     std::string_view rest = name.substr(name_of(limit.family).size());
     Schedule schedule{limit.family, 0, 0, 0};
     if (take_field(rest, "-m", row_step, limit.m, schedule.m) &&
-        take_field(rest, "-n", col_step, limit.n, schedule.n) && take_field(rest, "-k", k_step, limit.k, schedule.k) &&
+        take_field(rest, "-n", col_step, limit.n, schedule.n) &&
+        take_field(rest, "-k", limit.family == Family::integer ? panel_depth : k_step, limit.k, schedule.k) &&
         rest.empty()) {
       return schedule;
     }
@@ -118,6 +135,7 @@ std::optional<Schedule> parse_schedule(std::string_view name) {
 }
 
 bool runs_transposed(const MatmulProblem& problem) {
+  if (problem.packed) return false;
   if (std::min(problem.m, problem.n) < col_step) return problem.n < problem.m && problem.n <= col_step / 2;
   return problem.out.contiguous == Contiguous::along_column;
 }
@@ -138,11 +156,17 @@ std::string default_cpu_matmul_schedule(const MatmulProblem& problem) {
 
 std::string cpu_matmul_refusal(const MatmulProblem& problem, std::string_view schedule) {
   const std::optional<cpu::Schedule> parsed = cpu::parse_schedule(schedule);
+  const bool int_dot = problem.arithmetic.int_dot;
   if (!parsed) {
     return fmt::format(
-        "'{}' is not a CPU schedule; use a name such as {}, with m, n and k multiples of {}, {} and {}, up to {} or {}",
-        schedule, default_cpu_matmul_schedule(problem), cpu::row_step, cpu::col_step, cpu::k_step,
-        name_of(cpu::largest_packed), name_of(cpu::largest_skinny));
+        "'{}' is not a CPU schedule; use a name such as {}, with m, n and k multiples of {}, {} and {}, up to {}",
+        schedule, default_cpu_matmul_schedule(problem), cpu::row_step, cpu::col_step,
+        int_dot ? panel_depth : cpu::k_step,
+        int_dot ? name_of(cpu::largest_integer) : name_of(cpu::largest_packed) + " or " + name_of(cpu::largest_skinny));
+  }
+  if ((parsed->family == cpu::Family::integer) != int_dot) {
+    return fmt::format("{} {} the integer-dot contract; use {}", schedule, int_dot ? "cannot run" : "runs only",
+                       default_cpu_matmul_schedule(problem));
   }
   if (parsed->family == cpu::Family::skinny && !cpu::skinny_has_arithmetic(problem)) {
     return fmt::format("{} runs only the contract fma, on weights that need no rounding; use {}", schedule,

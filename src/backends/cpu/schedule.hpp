@@ -10,8 +10,9 @@
 namespace samebit::cpu {
 
 enum class Family : std::uint8_t {
-  packed,  ///< Copies blocks of both operands into the caches, and keeps a tile of sums in registers.
-  skinny,  ///< Reads B in place, once, and keeps a square of it in registers for all of A's few rows.
+  packed,   ///< Copies blocks of both operands into the caches, and keeps a tile of sums in registers.
+  skinny,   ///< Reads B in place, once, and keeps a square of it in registers for all of A's few rows.
+  integer,  ///< The integer-dot contract: reads B in place, and keeps a block of it in registers for 48 rows of A.
 };
 
 /// A task is a tile of at most m x n outputs, which takes K in steps of k. Spelt `packed-m1536-n512-k256`.
@@ -21,6 +22,9 @@ struct Schedule {
 
   bool operator==(const Schedule&) const = default;
 };
+
+/// Takes `prefix` and a number off the front of `text`, if that is a positive multiple of `step` up to `limit`.
+bool take_field(std::string_view& text, std::string_view prefix, int step, int limit, int& value);
 
 std::string name_of(const Schedule& schedule);
 

@@ -3,42 +3,33 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <new>
-#include <span>
-#include <utility>
 
 #include "backends/cpu/flushing.hpp"
-#include "base/error.hpp"
+#include "backends/cpu/scratch.hpp"
 
 namespace samebit::cpu {
 namespace {
 
-// A is packed this many rows at a time: whole register tiles, and whole squares for a transpose.
-constexpr int strip_rows = 48;
 constexpr PowerRange no_powers{std::numeric_limits<float>::infinity(), 0};
-
-// Each thread keeps its largest scratch, since faulting in fresh pages would cost more than a small product. The span
-// has no destructor, so a call from a static object's destructor finds it empty rather than dangling.
-float* thread_scratch(std::size_t floats) {
-  static constexpr std::align_val_t cache_line{64};
-  thread_local std::span<float> scratch;
-  struct Owner {
-    static void release() { ::operator delete(std::exchange(scratch, {}).data(), cache_line); }
-    ~Owner() { release(); }
-  };
-  if (floats > scratch.size()) {
-    thread_local const Owner owner;
-    Owner::release();
-    void* memory = ::operator new(floats * sizeof(float), cache_line, std::nothrow);
-    if (memory == nullptr)
-      fail(ErrorKind::device, "cpu: out of memory for {} bytes of scratch", floats * sizeof(float));
-    scratch = {static_cast<float*>(memory), floats};
-  }
-  return scratch.data();
-}
 
 // An odd number of cache lines, so that a column of rows does not crowd one set of the cache.
 int pitch_for(int floats) { return round_up(floats, col_step) + depth_step; }
+
+WeightBlock weights_of(const MatmulCall& call, WeightFormat format, const Tile& tile, std::int64_t k, int depth) {
+  const std::int64_t strip_words = packed_format(format).words(panel_rows, call.k);
+  const std::uint32_t* words = static_cast<const std::uint32_t*>(call.b.data) + tile.col / panel_rows * strip_words;
+  return {words, strip_words, format, static_cast<int>(k), depth, tile.cols};
+}
+
+void finish(const MatmulCall& call, const Kernels& kernels, const Tile& part, Rows sums) {
+  Epilogue epilogue{.out = block_of(call.out, part),
+                    .alpha = call.alpha,
+                    .beta = call.beta,
+                    .flushing = flushes(call.arithmetic.contract)};
+  if (call.bias) epilogue.bias = block_of(*call.bias, part);
+  if (call.c) epilogue.c = block_of(*call.c, part);
+  kernels.finish(sums, epilogue);
+}
 
 class TileRun {
  public:
@@ -87,7 +78,7 @@ class TileRun {
     const std::int64_t b_floats = skinny_ ? 0 : std::int64_t{step_} * round_up(tile_.cols, col_step);
     const std::int64_t sum_floats = std::int64_t{sum_rows_} * pitch_for(tile_.cols) * std::bit_width(pieces_);
     powers_offset_ = unit_ ? a_floats + b_floats : 0;
-    float* scratch = thread_scratch(sum_floats + a_floats + b_floats + powers_offset_);
+    auto* scratch = thread_scratch<float>(Scratch::task, sum_floats + a_floats + b_floats + powers_offset_);
     sums_ = {scratch, pitch_for(tile_.cols)};
     a_ = {scratch + sum_floats, a_pitch};
     b_ = a_.data + a_floats;
@@ -99,9 +90,7 @@ class TileRun {
   }
 
   [[nodiscard]] Block block(const MatrixView& view, std::int64_t row, std::int64_t col, int rows, int cols) const {
-    // An empty operand may have no memory to point into.
-    const std::int64_t offset = rows == 0 || cols == 0 ? 0 : view.offset(tile_.batch, row, col) * size_of(view.dtype);
-    return {static_cast<std::byte*>(view.data) + offset, view.dtype, view.row_stride, view.col_stride, rows, cols};
+    return block_of(view, {tile_.batch, row, col, rows, cols});
   }
 
   void prepare(DType stored, float* values, std::int64_t count, PowerRange UnitOperands::*range) {
@@ -109,8 +98,14 @@ class TileRun {
     if (unit_) kernels_.find_powers(unit_->unit, values, count, values + powers_offset_, (*unit_).*range);
   }
 
+  std::int64_t widen_b(std::int64_t k, int depth) {
+    if (!call_.packed) return kernels_.pack_panels(block(call_.b, k, tile_.col, depth, tile_.cols), b_);
+    const Flushing flushing(flushes(call_.arithmetic.contract));
+    return kernels_.weights.decode_panels(weights_of(call_, *call_.packed, tile_, k, depth), call_.b.dtype, b_);
+  }
+
   void pack_b(std::int64_t k, int depth) {
-    const std::int64_t count = kernels_.pack_panels(block(call_.b, k, tile_.col, depth, tile_.cols), b_);
+    const std::int64_t count = widen_b(k, depth);
     if (unit_) unit_->b_range = no_powers;
     prepare(call_.b.dtype, b_, count, &UnitOperands::b_range);
   }
@@ -128,6 +123,10 @@ class TileRun {
     const Flushing flushing(call_.arithmetic.contract == Contract::fma_ftz);
     if (skinny_) {
       if (from_zero) std::fill_n(sums.data, strip.rows * sums.pitch, 0.0F);
+      if (call_.packed) {
+        const WeightBlock weights = weights_of(call_, *call_.packed, tile_, k, depth);
+        return kernels_.weights.multiply_skinny(a_, strip.rows, weights, call_.b.dtype, sums);
+      }
       return kernels_.multiply_skinny(a_, strip.rows, block(call_.b, k, tile_.col, depth, tile_.cols), sums);
     }
     const PackedProduct product{a_.data, b_, sums, strip.rows, tile_.cols, depth, from_zero};
@@ -148,17 +147,8 @@ class TileRun {
         kernels_.add(sums(level, strip).row(row), sums(level - 1, strip).row(row), tile_.cols);
       }
     }
-    if (last) finish(strip);
-  }
-
-  void finish(Strip strip) {
-    const auto part = [&](const MatrixView& view) {
-      return block(view, tile_.row + strip.row, tile_.col, strip.rows, tile_.cols);
-    };
-    Epilogue epilogue{.out = part(call_.out), .alpha = call_.alpha, .beta = call_.beta};
-    if (call_.bias) epilogue.bias = part(*call_.bias);
-    if (call_.c) epilogue.c = part(*call_.c);
-    kernels_.finish(sums(0, strip), epilogue);
+    if (last)
+      finish(call_, kernels_, {tile_.batch, tile_.row + strip.row, tile_.col, strip.rows, tile_.cols}, sums(0, strip));
   }
 
   const MatmulCall& call_;
@@ -187,10 +177,33 @@ void compute_by_definition(const MatmulCall& call, const Tile& tile) {
 
 }  // namespace
 
-void compute_tile(const MatmulCall& call, const Schedule& schedule, const Kernels& kernels, const Tile& tile) {
-  if (flushes(call.arithmetic.contract) && !(Flushing::is_available && kernels.has_native_fma)) {
-    return compute_by_definition(call, tile);
+Block block_of(const MatrixView& view, const Tile& part) {
+  // An empty operand may have no memory to point into.
+  const bool is_empty = part.rows == 0 || part.cols == 0;
+  const std::int64_t offset = is_empty ? 0 : view.offset(part.batch, part.row, part.col) * size_of(view.dtype);
+  return {
+      static_cast<std::byte*>(view.data) + offset, view.dtype, view.row_stride, view.col_stride, part.rows, part.cols};
+}
+
+void compute_integer_tile(const MatmulCall& call, WeightFormat format, const Schedule& schedule, const Kernels& kernels,
+                          const Tile& tile, QuantisedRows a) {
+  const int pitch = pitch_for(tile.cols);
+  const Rows sums{thread_scratch<float>(Scratch::task, std::size_t{1} * tile.rows * pitch), pitch};
+  std::fill_n(sums.data, tile.rows * pitch, 0.0F);
+  const Flushing flushing(kernels.unit_flushes);
+  for (std::int64_t k = 0; k < call.k; k += schedule.k) {
+    const int depth = static_cast<int>(std::min<std::int64_t>(schedule.k, call.k - k));
+    QuantisedBlock* first = a.data + k / block_depth * a.block_pitch + tile.batch * call.m + tile.row;
+    for (int row = 0; row < tile.rows; row += strip_rows) {
+      kernels.weights.multiply_integers({first + row, a.block_pitch}, std::min(strip_rows, tile.rows - row),
+                                        weights_of(call, format, tile, k, depth), {sums.row(row), pitch});
+    }
   }
+  finish(call, kernels, tile, sums);
+}
+
+void compute_tile(const MatmulCall& call, const Schedule& schedule, const Kernels& kernels, const Tile& tile) {
+  if (flushes(call.arithmetic.contract) && !kernels.unit_flushes) return compute_by_definition(call, tile);
   TileRun(call, schedule, kernels, tile).run();
 }
 

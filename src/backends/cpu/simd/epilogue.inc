@@ -5,22 +5,18 @@ void add_sums(const float* addend, float* sums, int count) {
     hn::Store(hn::Load(f32s, sums + i) + hn::Load(f32s, addend + i), f32s, sums + i);
 }
 
-HWY_INLINE Floats load_from(const Block& block, int row, int col) {
-  return with_dtype(block.dtype, [&](auto dtype) HWY_ATTR {
-    return load<dtype()>(element_at<dtype()>(block, row, col), block.col_stride, block.cols - col);
-  });
-}
-
 // An element of c is read before the same element of out is written, and never again, so the two may be one.
 void finish(Rows sums, const Epilogue& epilogue) {
   with_dtype(epilogue.out.dtype, [sums, step = epilogue](auto dtype) HWY_ATTR {
     const Block& out = step.out;
+    const VectorReals reals{step.flushing};
     for (int row = 0; row < out.rows; ++row) {
       for (int col = 0; col < out.cols; col += lanes) {
-        Floats value = hn::Load(f32s, sums.row(row) + col) * splat(step.alpha);
-        if (step.bias) value = value + load_from(*step.bias, row, col);
-        if (step.c) value = fused(splat(step.beta), load_from(*step.c, row, col), value);
-        store<dtype()>(value + hn::Zero(f32s), element_at<dtype()>(out, row, col), out.col_stride, out.cols - col);
+        Floats value = reals.multiply(hn::Load(f32s, sums.row(row) + col), splat(step.alpha));
+        if (step.bias) value = reals.add(value, load_from(*step.bias, row, col));
+        if (step.c) value = reals.fma(splat(step.beta), load_from(*step.c, row, col), value);
+        value = reals.add(value, hn::Zero(f32s));
+        store<dtype()>(value, element_at<dtype()>(out, row, col), out.col_stride, out.cols - col);
       }
     }
   });

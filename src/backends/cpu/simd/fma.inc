@@ -45,28 +45,10 @@ void fma_rows(const PackedProduct& product, int row) {
 
 void multiply_fma(const PackedProduct& product) { fma_rows<row_step>(product, 0); }
 
-// Continues `count` rows' chains through a square of B, `rows` at a time: one chain alone waits on each result.
-template <int rows>
-HWY_INLINE void fma_square(Rows a, const Square& b, Rows sums, int count) {
-  for (; count >= rows; count -= rows, a.data = a.row(rows), sums.data = sums.row(rows)) {
-    std::array<Floats, rows> chains;
-#pragma GCC unroll 4
-    for (int row = 0; row < rows; ++row) chains[row] = hn::Load(f32s, sums.row(row));
-#pragma GCC unroll 16
-    for (int k = 0; k < lanes; ++k) {
-#pragma GCC unroll 4
-      for (int row = 0; row < rows; ++row) chains[row] = fused(splat(a.row(row)[k]), b[k], chains[row]);
-    }
-#pragma GCC unroll 4
-    for (int row = 0; row < rows; ++row) hn::Store(chains[row], f32s, sums.row(row));
-  }
-  if constexpr (rows > 1) fma_square<1>(a, b, sums, count);
-}
-
 // Keeps a square of B in registers for all rows of A. The zeros past the depth can only turn a sum of -0 into +0,
 // which the epilogue does anyway.
 void multiply_skinny(Rows a, int rows, const Block& b, Rows sums) {
   for_each_square(b, b.rows, b.cols, [=](int k, int col, const Square& square) HWY_ATTR {
-    fma_square<4>({a.data + k, a.pitch}, square, {sums.data + col, sums.pitch}, rows);
+    continue_chains<4>({a.data + k, a.pitch}, square, {sums.data + col, sums.pitch}, rows);
   });
 }

@@ -1,15 +1,5 @@
 // Copies of the operands in the order and the type that the multiplying kernels read.
 
-// With 32 registers, 6 rows by 4 vectors beat 12 by 2: there are fewer loads for each multiply-add.
-constexpr int panel_vectors = registers / 8;
-constexpr int panel_width = panel_vectors * lanes;
-static_assert(col_step % panel_width == 0 && depth_step % lanes == 0);
-
-// The first float of column `col` in panels of `depth` rows.
-HWY_INLINE std::int64_t panel_offset(int depth, int col) {
-  return std::int64_t{round_up(depth, depth_step)} * (col - col % panel_width) + col % panel_width;
-}
-
 // A few rows of one panel's width, in registers.
 template <int rows>
 using TileVectors = std::array<Floats, rows * panel_vectors>;
@@ -62,12 +52,6 @@ std::int64_t pack_panels(const Block& block, float* to) {
     for (int i = 0; i < lanes; ++i) hn::Store(square[i], f32s, first + i * panel_width);
   });
   return std::int64_t{depth} * width;
-}
-
-HWY_INLINE Floats round_to(Format format, Floats values) {
-  if (format == Format::f16) return decode_f16(encode<Format::f16>(values));
-  if (format == Format::bf16) return floats_of(hn::ShiftLeft<16>(encode<Format::bf16>(values)));
-  return format == Format::tf32 ? floats_of(hn::ShiftLeft<13>(encode<Format::tf32>(values))) : values;
 }
 
 void round_values(Format format, float* values, std::int64_t count) {

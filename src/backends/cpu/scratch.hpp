@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace samebit::cpu {
+
+/// What a thread may need at the same time.
+enum class Scratch : std::uint8_t {
+  task,        ///< For one tile, or one row.
+  normalised,  ///< A, after a leading norm. The workers read this and the next from the calling thread's.
+  quantised,
+};
+
+/// Memory of this thread, aligned to a cache line, until its next request for the same use. Each thread keeps its
+/// largest, since faulting in fresh pages would cost more than a small call.
+void* thread_scratch_bytes(Scratch use, std::size_t bytes);
+
+template <class T>
+T* thread_scratch(Scratch use, std::size_t count) {
+  return static_cast<T*>(thread_scratch_bytes(use, count * sizeof(T)));
+}
+
+}  // namespace samebit::cpu
