@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "cli/matmul_problem.hpp"
+#include "cli/packed_run.hpp"
 
 namespace samebit::cli {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 const std::vector<Op>& all_ops() {
   static const std::vector<Op> ops = [] {
     std::vector<Op> list{{"matmul", parse_matmul, traced_matmul, prepare_matmul_run}};
+    list.push_back({.name = "quantize", .convert = run_quantize});
+    list.push_back({.name = "dequantize", .convert = run_dequantize});
     return list;
   }();
   return ops;

@@ -79,6 +79,8 @@ struct Op {
   /// Keeps the layouts that the call had. `contract`, unless it is empty, replaces what it asked for.
   TracedSpec (*from_trace)(const TracedCall& call, std::string_view contract, bool keeps_host_memory);
   std::unique_ptr<Run> (*prepare_run)(const Options& options);
+  /// The whole of `run`, for an op that converts files and uses no device.
+  Exit (*convert)(const Options& options) = nullptr;
 };
 
 /// Null if there is none of that name.

@@ -47,6 +47,7 @@ class DraftTrace {
 Exit run(const Options& options) {
   const Op& op = op_named(options.subject);
   if (options.output == "-") fail(ErrorKind::unsupported, "run: a tensor cannot go to standard output; name a file");
+  if (op.convert != nullptr) return op.convert(options);
 
   const std::unique_ptr<Run> prepared = op.prepare_run(options);
   require_savable(options.output, prepared->out_dtype());

@@ -64,14 +64,18 @@ Tensor DeviceMemory::upload(const HostTensor& tensor) {
 }
 
 // The system would grant more than it has, and then kill the process.
-Tensor DeviceMemory::output(DType dtype, const Shape& shape) {
+std::size_t host_bytes_for(std::string_view op, DType dtype, const Shape& shape) {
   const std::int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGE_SIZE);
   const std::optional<std::int64_t> count = element_count(shape);
   if (!count || *count * size_of(dtype) > memory / 2) {
-    fail(ErrorKind::unsupported, "{}: an output of {} {} needs over half of this machine's memory; split the call", op_,
+    fail(ErrorKind::unsupported, "{}: an output of {} {} needs over half of this machine's memory; split the call", op,
          name_of(dtype), shape_text(shape));
   }
-  return {allocate(*count * size_of(dtype)), dtype, shape};
+  return *count * size_of(dtype);
+}
+
+Tensor DeviceMemory::output(DType dtype, const Shape& shape) {
+  return {allocate(host_bytes_for(op_, dtype, shape)), dtype, shape};
 }
 
 HostTensor DeviceMemory::download(const Tensor& output) const {

@@ -31,6 +31,9 @@ void require_output_apart(const Options& options, const std::filesystem::path& f
 Inputs load_inputs(const Options& options, const Settings& sources, const Names& names,
                    std::string_view replaceable = {});
 
+/// The size of a dense output. Throws if the host could not hold it.
+std::size_t host_bytes_for(std::string_view op, DType dtype, const Shape& shape);
+
 /// One call's memory on its device.
 class DeviceMemory {
  public:

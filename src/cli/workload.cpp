@@ -25,23 +25,27 @@ Defaults defaults_for(Context& context) {
   return context.backend().target() != nullptr ? Defaults{"llama-3-8b", 512} : Defaults{"smollm2-135m", 64};
 }
 
-std::vector<Item> items_of(const Model& model, std::int64_t max_batch, const std::string& contract) {
+std::vector<Item> items_of(const Model& model, std::int64_t max_batch, const std::string& contract,
+                           const Settings& packed) {
   for (const std::string& note : model.notes) say("note: " + note);
   std::vector<Item> items;
   for (const LinearLayer& layer : model.layers) {
     MatmulSpec spec{.n = layer.n, .k = layer.k, .trans_b = layer.k_major, .contract = contract};
-    spec.a = spec.b = spec.out = layer.dtype;
-    if (layer.bias) spec.bias = layer.dtype;
+    spec.weights = layer.packed;
+    spec.int_dot = layer.packed && packed.flag("int_dot").value_or(false);
+    spec.a = spec.b = spec.out = layer.packed ? dtype_setting(packed, "dtype").value_or(layer.dtype) : layer.dtype;
+    if (layer.bias) spec.bias = spec.a;
     for (const std::int64_t m : batch_ladder(max_batch)) {
       spec.m = m;
       items.push_back({layer.name, layer.count, matmul_spec(spec)});
+      items.back().takes_settings = layer.packed.has_value();
     }
   }
   return items;
 }
 
 std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, const std::string& contract,
-                              std::string_view device) {
+                              std::string_view device, const Settings& packed) {
   std::error_code error;
   if (std::filesystem::exists(name, error)) {
     if (std::filesystem::is_regular_file(name, error) && is_trace(map_file(name))) {
@@ -50,13 +54,13 @@ std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, c
       if (!trace.is_complete()) say(fmt::format("note: {} is cut after {}", name, counted(trace.calls(), "call")));
       return items;
     }
-    if (names_model(name)) return items_of(read_model(name), max_batch, contract);
+    if (names_model(name)) return items_of(read_model(name), max_batch, contract, packed);
     const Shapes shapes = read_shapes(map_file(name), "matmul", problem_keys());
     std::vector<Item> items = cli::items_of(shapes, name, contract);
     for (const std::string& note : shapes.notes) say(fmt::format("note: {}: {}", name, note));
     return items;
   }
-  if (const auto model = builtin_model(name)) return items_of(*model, max_batch, contract);
+  if (const auto model = builtin_model(name)) return items_of(*model, max_batch, contract, packed);
   if (name.find(':') < name.find('/')) return {{.spec = parse_spec(name, contract)}};
   const bool like_hub_name = std::ranges::count(name, '/') == 1 && name.front() != '/' && name.front() != '.';
   fail(ErrorKind::bad_input,
@@ -111,8 +115,14 @@ std::string_view contract_name(const Arithmetic& arithmetic) {
 Workload::Workload(const Options& options, Context& device) : context(device), name(options.subject) {
   const Defaults defaults = defaults_for(context);
   if (name.empty()) name = defaults.workload;
+  Settings packed(name);
+  for (const std::string& pair : options.settings) packed.add(pair);
+  packed.require_known({"dtype", "int_dot"});
   items = items_named(name, options.max_batch > 0 ? options.max_batch : defaults.max_batch, options.contract,
-                      context.name());
+                      context.name(), packed);
+  if (!options.settings.empty() && std::ranges::none_of(items, &Item::takes_settings)) {
+    fail(ErrorKind::bad_input, "--set is for the packed layers of a GGUF file, and '{}' is not one that has any", name);
+  }
   const Meter meter("probing " + context.name());
   for (Item& item : items) item.job = at_line(name, item.line, [&] { return item.spec->job(context); });
 }

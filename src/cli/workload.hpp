@@ -18,6 +18,7 @@ struct Item {
   std::shared_ptr<const Spec> spec;
   std::shared_ptr<const Job> job;  ///< Once the item is in a workload.
   std::size_t line = 0;            ///< In a shapes file.
+  bool takes_settings = false;     ///< It is a packed layer of a model.
 };
 
 /// That of the contract, or `int-dot`.

@@ -16,6 +16,12 @@ std::int64_t scales_in_row(WeightFormat format, std::int64_t k) {
   return block_format(format).scale_at == BlockFormat::absent ? k / block_depth : 0;
 }
 
+float block_scale(const WeightBlocks& weights, std::int64_t block, bool of_offsets) {
+  const BlockFormat& file = block_format(weights.format);
+  if (file.scale_at == BlockFormat::absent) return weights.scales[block];
+  return load_element(&weights.blocks[file.scale_byte(block, of_offsets)], DType::f16, 0);
+}
+
 }  // namespace
 
 WeightFormat parse_weight_format(std::string_view name) {
@@ -67,12 +73,6 @@ WeightBlocks rows_of(const WeightBlocks& weights, std::int64_t first, std::int64
           weights.scales.subspan(first * scales, count * scales)};
 }
 
-float block_scale(const WeightBlocks& weights, std::int64_t block, bool of_offsets) {
-  const BlockFormat& file = block_format(weights.format);
-  if (file.scale_at == BlockFormat::absent) return weights.scales[block];
-  return load_element(&weights.blocks[file.scale_byte(block, of_offsets)], DType::f16, 0);
-}
-
 void set_block_scale(QuantizedWeight& weights, std::int64_t block, float value, bool of_offsets) {
   const BlockFormat& file = block_format(weights.format);
   if (file.scale_at == BlockFormat::absent) {
@@ -80,6 +80,20 @@ void set_block_scale(QuantizedWeight& weights, std::int64_t block, float value, 
   } else {
     store_element(&weights.blocks[file.scale_byte(block, of_offsets)], DType::f16, 0, value);
   }
+}
+
+void multiply_block(QuantizedWeight& weights, std::int64_t block, float factor) {
+  for (const bool of_offsets : {false, true}) {
+    if (of_offsets && !packed_format(weights.format).has_offsets) return;
+    set_block_scale(weights, block, factor * block_scale(weights, block, of_offsets), of_offsets);
+  }
+}
+
+void negate_block_into(QuantizedWeight& weights, std::int64_t from, std::int64_t to) {
+  const int bytes = block_format(weights.format).bytes;
+  std::copy_n(&weights.blocks[from * bytes], bytes, &weights.blocks[to * bytes]);
+  if (!weights.scales.empty()) weights.scales[to] = weights.scales[from];
+  multiply_block(weights, to, -1);
 }
 
 QuantizedWeight random_blocks(WeightFormat format, std::int64_t n, std::int64_t k, std::uint64_t seed) {

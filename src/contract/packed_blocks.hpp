@@ -80,10 +80,11 @@ void check_blocks(const WeightBlocks& weights);
 QuantizedWeight empty_blocks(WeightFormat format, std::int64_t n, std::int64_t k);
 /// `count` rows from `first` on, or as many as there are.
 WeightBlocks rows_of(const WeightBlocks& weights, std::int64_t first, std::int64_t count);
-/// A block's scale, or its offset. With two levels that is the factor.
-float block_scale(const WeightBlocks& weights, std::int64_t block, bool of_offsets = false);
-/// Rounds it to the format's type.
+/// Stores a block's scale, or its offset, rounded to the format's type. With two levels that is the factor.
 void set_block_scale(QuantizedWeight& weights, std::int64_t block, float value, bool of_offsets = false);
+/// Multiplies both.
+void multiply_block(QuantizedWeight& weights, std::int64_t block, float factor);
+void negate_block_into(QuantizedWeight& weights, std::int64_t from, std::int64_t to);
 
 /// Random codes, and scales of either sign that keep weights below about 2. They are the same on every machine.
 QuantizedWeight random_blocks(WeightFormat format, std::int64_t n, std::int64_t k, std::uint64_t seed);

@@ -18,7 +18,7 @@ struct LinearLayer {
   std::int64_t count = 1;
   bool bias = false;
   bool k_major = true;       ///< The weight is stored as [N, K]. GPT-2 stores [K, N].
-  DType dtype = DType::f32;  ///< With packed weights, that of the activations.
+  DType dtype = DType::f32;  ///< With packed weights, a guess at that of the activations.
   std::optional<WeightFormat> packed;
 
   bool operator==(const LinearLayer&) const = default;

@@ -72,9 +72,6 @@ class ModelBuilder {
   }
 
   Model finish() && {
-    if (std::ranges::any_of(model_.layers, [](const LinearLayer& layer) { return layer.packed.has_value(); })) {
-      model_.notes.emplace_back("the file names no type for the activations of packed layers, so they are bf16");
-    }
     if (left_out_ > 0) {
       model_.notes.push_back(fmt::format("{} matrices are {}, which is not supported, and are left out", left_out_,
                                          fmt::join(left_out_types_, " or ")));

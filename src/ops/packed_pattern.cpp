@@ -17,20 +17,6 @@ std::int64_t period_of(WeightFormat format, std::int64_t n, std::int64_t k) {
   return std::min(n, (std::min(fitting, max_period_panels) | 1) * panel_rows);
 }
 
-void multiply_block(QuantizedWeight& weights, std::int64_t block, float factor) {
-  for (const bool of_offsets : {false, true}) {
-    if (of_offsets && !packed_format(weights.format).has_offsets) return;
-    set_block_scale(weights, block, factor * block_scale(weights, block, of_offsets), of_offsets);
-  }
-}
-
-void negate_block_into(QuantizedWeight& weights, std::int64_t from, std::int64_t to) {
-  const int bytes = block_format(weights.format).bytes;
-  std::copy_n(&weights.blocks[from * bytes], bytes, &weights.blocks[to * bytes]);
-  if (!weights.scales.empty()) weights.scales[to] = weights.scales[from];
-  multiply_block(weights, to, -1);
-}
-
 }  // namespace
 
 PackedPattern::PackedPattern(WeightFormat format, std::int64_t n, std::int64_t k, Kind kind)

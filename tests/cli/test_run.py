@@ -136,7 +136,7 @@ def test_npy_in_and_out(samebit, version, dtype):
 def test_a_weight_comes_from_a_sharded_model_folder(samebit):
     Path("model").mkdir()
     x, weight = whole(2, 6), whole(4, 6)
-    save_file({"ids": np.arange(3)}, "model/1.safetensors")
+    save_file({"ids": np.arange(6).reshape(1, 6)}, "model/1.safetensors")
     save_file({"fc.weight": weight}, "model/2.safetensors")
     weight_map = {"ids": "1.safetensors", "fc.weight": "2.safetensors"}
     Path("model/model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
@@ -145,7 +145,7 @@ def test_a_weight_comes_from_a_sharded_model_folder(samebit):
     samebit(*command, "b=model:fc.weight", "-o", "y.npy")
     assert_same_bits(np.load("y.npy"), x @ weight.T + 0)
     assert "'fc.weight'" in samebit.refusal(*command, "b=model:fc", "-o", "y.npy")
-    assert "I64" in samebit.refusal(*command, "b=model:ids", "-o", "y.npy")
+    assert "b is i64" in samebit.refusal(*command, "b=model:ids", "-o", "y.npy")
     assert "overwrite" in samebit.refusal(*command, "b=model:fc.weight", "-o", "model/2.safetensors")
 
 

@@ -55,7 +55,8 @@ bool DeviceTest::offers(Contract contract, Format operands) const {
 void DeviceTest::check(const std::vector<Case>& all_cases, const Coverage& coverage) const {
   std::vector<Case> cases = all_cases;
   std::erase_if(cases, [&](const Case& each) {
-    const ArithmeticRequest request{each.a.dtype, each.b.dtype, each.contract, each.compute};
+    const ArithmeticRequest request{each.a.dtype, each.weights ? each.a.dtype : each.b.dtype, each.contract,
+                                    each.compute};
     if (each.contract.empty()) return false;
     const Arithmetic arithmetic = resolve_arithmetic(context_of(Device("cpu")), request);
     return !offers(arithmetic.contract, arithmetic.operands);

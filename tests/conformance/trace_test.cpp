@@ -34,7 +34,7 @@ std::vector<Case> cases_to_record() {
 /// The first schedule of each family, and of those that split K.
 std::vector<std::string> some_schedules(const Device& device, const DeviceTrial& placed) {
   std::set<std::pair<std::string, bool>> seen;
-  std::vector<std::string> names = matmul_schedules(device, placed.a, placed.b, placed.out, placed.options);
+  std::vector<std::string> names = matmul_schedules(device, placed.a, placed.operand(), placed.out, placed.options);
   std::erase_if(names, [&](const std::string& name) {
     return !seen.emplace(name.substr(0, name.find('-')), name.ends_with("-split")).second;
   });

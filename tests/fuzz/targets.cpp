@@ -11,6 +11,7 @@
 #include "cli/trace_workload.hpp"
 #include "cli/tune_request.hpp"
 #include "cli/workload.hpp"
+#include "contract/packed_blocks.hpp"
 #include "io/model.hpp"
 #include "io/npy.hpp"
 #include "io/quantities.hpp"
@@ -42,11 +43,19 @@ void require_sound(const Model& model) {
   for (const LinearLayer& layer : model.layers) require(layer.n > 0 && layer.k > 0 && layer.count > 0);
 }
 
-bool safetensors(std::string_view input) {
+// The first bytes decide whether it is read as safetensors or as GGUF.
+bool checkpoint(std::string_view input) {
   const Checkpoint file(FileBytes{"input", input});
   require_sound(model_of_weights(file));
   for (const auto& [name, stored] : file.entries()) {
     if (stored.dtype()) require_sound(file.tensor(name));
+    if (!stored.packed || stored.bytes.data.empty()) continue;
+    const std::int64_t k = stored.shape.back();
+    const WeightBlocks weights{*stored.packed, element_count(stored.shape).value() / k, k,
+                               std::as_bytes(std::span(stored.bytes.data))};
+    require(std::ssize(weights.blocks) == weights.n * block_format(weights.format).row_bytes(k));
+    std::vector<float> values(weights.n * k);
+    dequantize(weights, {values.data(), DType::f32, {weights.n, k}});
   }
   return true;
 }
@@ -253,11 +262,18 @@ std::vector<FuzzTarget> fuzz_targets() {
   const auto gpu_schedules = [](const auto& problem) { return gpu_matmul_schedules(problem, find_target("sm_90a")); };
   return {
       {"safetensors",
-       safetensors,
+       checkpoint,
        {safetensors_bytes(R"({"__metadata__":{"format":"pt"},"ids":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
                               "wte.weight":{"dtype":"BF16","shape":[2,3],"data_offsets":[1,13]},
                               "c_attn.weight":{"dtype":"F32","shape":[1,3],"data_offsets":[13,25]}})",
                           std::string(25, 'x'))}},
+      {"gguf",
+       checkpoint,
+       {gguf_bytes(gguf_pairs_of_every_type(), {{"token_embd.weight", {32, 2}, 6}, {"norm", {2}, 0, 64}},
+                   std::string(72, 'x')),
+        gguf_bytes({gguf_pair("general.alignment", 4, little_endian_bytes(8, 4))},
+                   {{"blk.0.ffn_up_exps.weight", {256, 1, 1}, 12}, {"output.weight", {256, 1}, 10, 144}},
+                   std::string(228, 'x'), 8, 2)}},
       {"npy",
        npy,
        {npy_bytes(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (3,), }", std::string(12, 'x')),
@@ -271,7 +287,8 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"problem",
        problem,
        {"matmul:m=16, n=8,k=0,dtype=bf16,trans_b=1,alpha=-2.5e1",
-        "matmul:m=1,n=2,k=3,batch=4,a_dtype=f16,b_dtype=f32,out_dtype=f16,bias=1,beta=2,compute=tf32,k_pieces=2"}},
+        "matmul:m=1,n=2,k=3,batch=4,a_dtype=f16,b_dtype=f32,out_dtype=f16,bias=1,beta=2,compute=tf32,k_pieces=2",
+        "matmul:m=1,n=8,k=256,dtype=f16,weights=Q4_K,int_dot=1,norm=1,norm_dtype=f32,eps=1e-6"}},
       {"printed_text", printed_text, {"größe \x1b[31m\n\xF0\x9F\x98\x80"}},
       {"stored_binary", stored_binary, {format_binary({"source", "toolchain", "a\ncubin"})}},
       {"vulkan_binary", vulkan_binary, {vulkan::format_program_binary({{"\x03\x02\x23\x07word"}, "a\ncache"})}},

@@ -118,7 +118,7 @@ TEST(ShapesFile, NamesTheLineAndTheCause) {
       {"m,n,k,name\n1,1,1,\"a\n2,2,2,\"b\n", "line 2: a quote opens here and closes inside a cell of line 3"},
       {std::string("m,n,k\n1,1\0,1", 12), "not text"},
       {"\xFF\xFEm", "not text"},
-      {"GGUF....", "GGUF"},
+      {"PK\x03\x04....", "zip archive"},
   };
   for (const auto& each : cases) EXPECT_TRUE(refused([&] { read(each.first); }, each.second));
   EXPECT_TRUE(refused([] { read("PK\x03\x04....", "shapes.XLSX"); }, "save the sheet as CSV"));

@@ -53,7 +53,6 @@ TEST(Safetensors, RefusesEveryTruncation) {
 }
 
 TEST(Safetensors, NamesFilesOfOtherKinds) {
-  EXPECT_TRUE(refused([] { open("GGUF\x03 and so on"); }, "GGUF is not supported"));
   EXPECT_TRUE(refused([] { open("PK\x03\x04 and so on"); }, "zip archive"));
   EXPECT_TRUE(refused([] { open("version https://git-lfs.github.com/spec/v1\n"); }, "git lfs pull"));
   EXPECT_TRUE(refused([] { open("<!DOCTYPE html><html>"); }, "not a safetensors file"));
@@ -117,7 +116,7 @@ TEST(Npy, ReadsEveryVersionAndOrder) {
 TEST(Npy, RefusesWhatItCannotRead) {
   EXPECT_TRUE(refused([] { npy(4, "'<f4'", "False", "(1,)", "abcd"); }, "version 4"));
   EXPECT_TRUE(refused([] { npy(1, "'<f8'", "False", "(1,)", "abcdefgh"); }, "float64"));
-  EXPECT_TRUE(refused([] { npy(1, "'<i4'", "False", "(1,)", "abcd"); }, "astype"));
+  EXPECT_TRUE(refused([] { npy(1, "'<u4'", "False", "(1,)", "abcd"); }, "astype('int64')"));
   EXPECT_TRUE(refused([] { npy(1, "'|V2'", "False", "(1,)", "ab"); }, "bf16"));
   EXPECT_TRUE(refused([] { npy(1, "[('x', '<f4')]", "False", "(1,)", "abcd"); }, "named fields"));
   EXPECT_TRUE(refused([] { npy(1, "'<f4'", "False", "(2,)", "abcd"); }, "truncated"));
@@ -128,9 +127,9 @@ TEST(Npy, RefusesWhatItCannotRead) {
 }
 
 TEST_F(TensorFiles, WhatIsSavedLoadsAgain) {
-  const std::vector<float> memory{1, 2, 3, 4, 5, 6};
+  const std::vector<float> memory{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
   for (const Shape& shape : {Shape{}, Shape{6}, Shape{2, 3}, Shape{2, 0, 3}, Shape{1, 1, 1, 1, 1, 1, 2, 3}}) {
-    for (const DType dtype : {DType::f32, DType::f16}) {
+    for (const DType dtype : {DType::f32, DType::f16, DType::i32, DType::i64, DType::i8}) {
       for (const char* name : {"t.npy", "t.safetensors"}) {
         const Tensor saved(memory.data(), dtype, shape);
         save_tensor(folder / name, "out", saved);

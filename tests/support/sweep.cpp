@@ -34,10 +34,10 @@ void add_schedules_of_larger_problems(Context& context, const MatmulProblem& pro
 /// The schedules that can run the trial, by family and by whether they use a workspace.
 std::map<std::pair<std::string, bool>, Names> families_of(const Trial& trial) {
   Context& context = context_of(trial.device);
-  const Tensor a = trial.a.on_host(), b = trial.b.on_host(), out = trial.before.on_host();
+  const Tensor a = trial.a.on_host(), out = trial.before.on_host();
   const MatmulOptions options = trial.host_options();
-  const MatmulProblem problem = MatmulPlan(a, b, out, options, trial.arithmetic).problem();
-  Names names = matmul_schedules(trial.device, a, b, out, options);
+  const MatmulProblem problem = MatmulPlan(a, trial.host_b(), out, options, trial.arithmetic).problem();
+  Names names = context.kernels().schedules(problem);
   add_schedules_of_larger_problems(context, problem, names);
 
   std::map<std::pair<std::string, bool>, Names> families;

@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "contract/packed_panels.hpp"
 #include "ops/arithmetic.hpp"
 #include "ops/context.hpp"
+#include "ops/matmul.hpp"
+#include "support/weights.hpp"
 
 namespace samebit::test {
 namespace {
@@ -15,7 +18,9 @@ constexpr std::size_t workspace_guard_bytes = 4096;
 
 // By the target, not the device: a device that fails a probe must fail the test, and a first call must stay the first.
 Arithmetic arithmetic_of(const Device& device, const Case& spec) {
-  const ArithmeticRequest request{spec.a.dtype, spec.b.dtype, spec.contract, spec.compute, spec.k_pieces};
+  const ArithmeticRequest request{spec.a.dtype,  spec.weights ? spec.a.dtype : spec.b.dtype,
+                                  spec.contract, spec.compute,
+                                  spec.k_pieces, spec.int_dot};
   Context& context = context_of(device);
   const Target* target = context.backend().target();
   return target != nullptr ? resolve_arithmetic(*target, request) : resolve_arithmetic(context, request);
@@ -26,13 +31,14 @@ Tensor only_row(const Tensor& matrix) {
 }
 
 void mirror_halves(Trial& trial) {
-  const std::int64_t half = trial.spec.k / 2;
+  const std::int64_t half = trial.spec.weights ? mirrored_depth(trial.weights) : trial.spec.k / 2;
   const std::uint32_t sign = encode(trial.b.dtype(), -0.0F);
   for (std::int64_t matrix = 0; matrix < trial.expected.matrices(); ++matrix) {
     for (std::int64_t k = 0; k < half; ++k) {
+      if (auto& weight = trial.norm_weight) weight->set(0, 0, half + k, weight->get(0, 0, k));
       for (std::int64_t row = 0; row < trial.spec.m; ++row)
         trial.a.set(matrix, row, half + k, trial.a.get(matrix, row, k));
-      for (std::int64_t col = 0; col < trial.spec.n; ++col) {
+      for (std::int64_t col = 0; col < trial.b.cols(); ++col) {
         trial.b.set(matrix, half + k, col, trial.b.get(matrix, k, col) ^ sign);
       }
     }
@@ -55,7 +61,7 @@ void check_sample(const Trial& trial) {
 void expect_from_cpu(Trial& trial) {
   MatmulOptions options = trial.host_options();
   options.contract = name_of(trial.arithmetic.contract);
-  matmul(Device("cpu"), trial.a.on_host(), trial.b.on_host(), trial.expected.on_host(), options);
+  matmul(context_of(Device("cpu")), trial.a.on_host(), trial.host_b(), trial.expected.on_host(), options);
   check_sample(trial);
 }
 
@@ -78,11 +84,12 @@ Trial::Trial(const Device& on, Case from)
       spec(std::move(from)),
       arithmetic(arithmetic_of(device, spec)),
       a(spec.a, spec.batch, spec.m, spec.k, spec.guard_bytes),
-      b(spec.b, spec.batch, spec.k, spec.n, spec.guard_bytes),
+      b(spec.b, spec.batch, spec.k, spec.weights ? 0 : spec.n, spec.guard_bytes),
       before(spec.out, spec.batch, spec.m, spec.n, spec.guard_bytes),
       expected(before) {
   if (spec.bias) bias.emplace(*spec.bias, Extents{}, 1, spec.n, spec.guard_bytes);
   if (spec.c) c.emplace(*spec.c, spec.batch, spec.m, spec.n, spec.guard_bytes);
+  if (spec.norm) norm_weight.emplace(*spec.norm, Extents{}, 1, spec.k, spec.guard_bytes);
   if (spec.prepare) {
     spec.prepare(*this);
   } else {
@@ -95,6 +102,8 @@ void Trial::fill_inputs() {
   const bool half = a.dtype() == DType::f16 || b.dtype() == DType::f16 || spec.compute == Compute::f16;
   fill(a, {.values = spec.values, .half_range = half, .left = true, .summands = spec.k, .seed = 1});
   fill(b, {.values = spec.values, .half_range = half, .summands = spec.k, .seed = 2});
+  if (spec.weights) weights = weights_with(spec.values, *spec.weights, spec.n, spec.k);
+  if (norm_weight) fill(*norm_weight, {.seed = 5});
   if (spec.values == Values::cancelling) mirror_halves(*this);
   const auto fill_addend = [&](GuardedTensor& addend, std::uint64_t seed) {
     // Addends of the size of a tiny operand would hide the sum.
@@ -108,6 +117,7 @@ void Trial::fill_inputs() {
 }
 
 void Trial::compute_expected() {
+  if (spec.weights) panels = repack(weights);
   const std::int64_t most_products = device.name() == "cpu" ? 400'000'000 : 20'000'000;
   if (expected.matrices() * spec.m * spec.n * spec.k > most_products) return expect_from_cpu(*this);
   for (std::int64_t matrix = 0; matrix < expected.matrices(); ++matrix) reference_matmul(call(matrix));
@@ -122,11 +132,18 @@ MatmulCall Trial::call(std::int64_t matrix) const {
                   .out = expected.view(matrix),
                   .alpha = spec.alpha,
                   .beta = spec.beta,
-                  .arithmetic = arithmetic};
+                  .arithmetic = arithmetic,
+                  .packed = spec.weights};
+  if (spec.weights) call.b = {host_b().data(), a.dtype()};
+  if (norm_weight) call.norm.emplace(LeadingNorm{norm_weight->view(0), spec.eps}).weight.row_stride = 0;
   if (bias) call.bias.emplace(bias->view(0)).row_stride = 0;
   if (c && spec.beta != 0) call.c = c->view(matrix);
   if (spec.in_place && spec.beta != 0) call.c = before.view(matrix);
   return call;
+}
+
+RightOperand Trial::host_b() const {
+  return spec.weights ? RightOperand(*spec.weights, panels.data(), spec.n, spec.k) : RightOperand(b.on_host());
 }
 
 MatmulOptions Trial::host_options() const {
@@ -134,7 +151,10 @@ MatmulOptions Trial::host_options() const {
                         .compute = spec.compute,
                         .k_pieces = spec.k_pieces,
                         .alpha = spec.alpha,
-                        .beta = spec.beta};
+                        .beta = spec.beta,
+                        .int_dot = spec.int_dot,
+                        .norm_eps = spec.eps};
+  if (norm_weight) options.norm_weight = only_row(norm_weight->on_host());
   if (bias) options.bias = only_row(bias->on_host());
   if (c) options.c = c->on_host();
   if (spec.in_place) options.c = before.on_host();
@@ -142,8 +162,11 @@ MatmulOptions Trial::host_options() const {
 }
 
 std::string Trial::text() const {
-  std::string text = fmt::format("{} in {}, a={} b={} out={}", name_of(arithmetic.contract),
-                                 name_of(arithmetic.operands), a.text(), b.text(), expected.text());
+  std::string text =
+      fmt::format("{} in {}, a={} b={} out={}", name_of(arithmetic.contract), name_of(arithmetic.operands), a.text(),
+                  spec.weights ? std::string(name_of(*spec.weights)) : b.text(), expected.text());
+  if (spec.int_dot) text += " int_dot";
+  if (norm_weight) text += " norm=" + norm_weight->text();
   if (bias) text += " bias=" + bias->text();
   if (c || spec.in_place) text += fmt::format(" c={} beta={}", c ? c->text() : "out", spec.beta);
   if (spec.alpha != 1) text += fmt::format(" alpha={}", spec.alpha);
@@ -160,6 +183,8 @@ DeviceTrial::DeviceTrial(const Trial& trial, Backend& memory, const std::string&
       options(trial.host_options()) {
   options.schedule = schedule;
   options.stream = memory.own_stream();
+  if (trial.spec.weights) packed_.emplace(trial.device, trial.weights);
+  if (trial.norm_weight) options.norm_weight = only_row(place(*trial.norm_weight));
   if (trial.bias) options.bias = only_row(place(*trial.bias));
   if (trial.c) options.c = place(*trial.c);
   if (trial.spec.in_place) options.c = out;
@@ -173,7 +198,7 @@ Tensor DeviceTrial::place(const GuardedTensor& tensor) {
 }
 
 void DeviceTrial::add_workspace() {
-  const std::size_t bytes = matmul_workspace_bytes(trial_.device, a, b, out, options);
+  const std::size_t bytes = matmul_workspace_bytes(trial_.device, a, operand(), out, options);
   if (bytes == 0) return;
   std::byte* base = buffers_.emplace_back(memory_.allocate(bytes + workspace_guard_bytes)).get();
   memory_.fill(base, poison, bytes + workspace_guard_bytes);

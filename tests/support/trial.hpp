@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "device/backend.hpp"
+#include "ops/matmul_operand.hpp"
 #include "samebit/matmul.hpp"
+#include "samebit/packed.hpp"
 #include "support/guarded_tensor.hpp"
 #include "support/values.hpp"
 
@@ -34,6 +36,10 @@ struct Case {
   /// Sets the inputs and the expected output, in place of random values and the reference.
   std::function<void(Trial&)> prepare;
   std::string label;
+  std::optional<WeightFormat> weights;  ///< They take the place of b.
+  bool int_dot = false;
+  std::optional<Placement> norm;  ///< Of a leading RMSNorm's weight.
+  float eps = 1e-5F;
 
   /// The same with a, b and the output all of one type.
   [[nodiscard]] Case of(DType dtype) const;
@@ -49,7 +55,9 @@ struct Trial {
   void compute_expected();
   /// One matrix of the batch, writing to `expected`.
   [[nodiscard]] MatmulCall call(std::int64_t matrix) const;
-  /// With bias and c on the host.
+  /// b on the host.
+  [[nodiscard]] RightOperand host_b() const;
+  /// With bias, c and the norm's weight on the host.
   [[nodiscard]] MatmulOptions host_options() const;
   [[nodiscard]] std::string text() const;
 
@@ -57,8 +65,10 @@ struct Trial {
   Case spec;
   Arithmetic arithmetic;
   GuardedTensor a, b;
-  std::optional<GuardedTensor> bias, c;
-  GuardedTensor before;  ///< The output before the call: poison, unless it is c.
+  std::optional<GuardedTensor> bias, c, norm_weight;
+  QuantizedWeight weights;
+  std::vector<std::uint32_t> panels;  ///< Of `weights`, once the expected output has been computed.
+  GuardedTensor before;               ///< The output before the call: poison, unless it is c.
   GuardedTensor expected;
 };
 
@@ -68,7 +78,8 @@ class DeviceTrial {
   /// Takes its memory and its stream from `memory`. An empty `schedule` locks none.
   DeviceTrial(const Trial& trial, Backend& memory, const std::string& schedule = {});
 
-  void run() const { matmul(trial_.device, a, b, out, options); }
+  [[nodiscard]] MatmulOperand operand() const { return packed_ ? MatmulOperand(*packed_) : MatmulOperand(b); }
+  void run() const { matmul(trial_.device, a, operand(), out, options); }
   void reset_output();
   /// Waits for `options.stream`. Empty if the output is as expected, and nothing around it or the workspace changed.
   [[nodiscard]] std::string difference() const;
@@ -81,6 +92,7 @@ class DeviceTrial {
   const Trial& trial_;
   Backend& memory_;
   std::vector<Buffer> buffers_;  ///< The output's is the first.
+  std::optional<PackedWeight> packed_;
 
  public:
   Tensor out, a, b;

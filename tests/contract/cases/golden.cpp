@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/hash.hpp"
+#include "contract/packed_blocks.hpp"
 
 namespace samebit::cases {
 namespace {
@@ -45,6 +46,54 @@ std::string hash_of(const Matmul& matmul, const Arithmetic& arithmetic, std::opt
   return sha256(outputs);
 }
 
+// Activations and scales: ordinary, sparse, non-finite, widely spread, underflowing, and around the integer dot's
+// floor.
+std::string packed_hash_of(const Matmul& matmul, Recipe recipe, DType dtype) {
+  const Values scales{-12, -8};
+  const bool f32_scales = recipe.packed == WeightFormat::int8;
+  const std::vector<std::pair<Values, Values>> patterns{
+      {{}, scales},
+      {{.zeros_per_1024 = 1000}, {-12, -8, 300}},
+      {{.non_finite_per_1024 = 1}, {-12, -8, 0, 20}},
+      {{-24, 8}, {-26, 0}},
+      {{-20, -16}, f32_scales ? Values{-130, -112} : Values{-25, -14}},
+      {{-106, -100}, {-26, -18}}};
+  recipe.m = 3;
+  recipe.n = 18;
+  recipe.k = recipe.packed && block_format(*recipe.packed).weights > block_depth ? 512 : 416;
+  std::vector<std::byte> outputs;
+  for (const auto& [a, b] : patterns) {
+    recipe.a = {{.dtype = dtype}, a};
+    recipe.b = {{.dtype = dtype}, b};
+    ++recipe.seed;
+    for (const std::byte byte : Inputs(recipe).result_of(matmul)) outputs.push_back(byte);
+  }
+  return sha256(outputs);
+}
+
+std::string packed_hashes(const Matmul& matmul) {
+  constexpr Arithmetic int_dot{.contract = Contract::fma_ftz, .int_dot = true};
+  std::string lines;
+  const auto add = [&](std::optional<WeightFormat> format, const Arithmetic& arithmetic, DType dtype, bool norm) {
+    Recipe recipe{.arithmetic = arithmetic, .packed = format};
+    if (norm) recipe.norm = Operand{};
+    lines +=
+        fmt::format("{} {} weights={} norm={:d} {}\n", arithmetic.int_dot ? "int-dot" : name_of(arithmetic.contract),
+                    name_of(dtype), format ? name_of(*format) : "none", norm, packed_hash_of(matmul, recipe, dtype));
+  };
+  for (const WeightFormat format : all_weight_formats) {
+    add(format, {Contract::fma}, DType::f16, false);
+    add(format, {Contract::fma_ftz}, DType::f32, false);
+    add(format, {Contract::mma_hopper, Format::bf16}, DType::bf16, false);
+    add(format, int_dot, DType::f32, false);
+  }
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    add(std::nullopt, {}, dtype, true);
+    add(WeightFormat::q4_0, int_dot, dtype, true);
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::string contract_hashes(const Matmul& matmul) {
@@ -59,7 +108,7 @@ std::string contract_hashes(const Matmul& matmul) {
       }
     }
   }
-  return lines;
+  return lines + packed_hashes(matmul);
 }
 
 std::string golden_contract_hashes() {

@@ -6,7 +6,8 @@
 
 namespace samebit::cases {
 
-/// A line for each contract, operand format, `k_pieces` and epilogue: its name, and the SHA-256 of its outputs.
+/// A line for each contract, operand format, `k_pieces`, epilogue and weight format: its name, and the SHA-256 of its
+/// outputs.
 std::string contract_hashes(const Matmul& matmul);
 
 /// Those lines as they were released. They never change.

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "contract/packed_panels.hpp"
+
 namespace samebit::cases {
 
 std::vector<Arithmetic> all_arithmetic() {
@@ -23,15 +25,33 @@ Inputs::Inputs(const Recipe& recipe)
             .k = recipe.k,
             .alpha = recipe.alpha,
             .beta = recipe.beta,
-            .arithmetic = recipe.arithmetic} {
+            .arithmetic = recipe.arithmetic,
+            .packed = recipe.packed} {
   call_.out = make(recipe.out, recipe.batch, recipe.m, recipe.n);
   call_.a = make(recipe.a, recipe.batch, recipe.m, recipe.k);
-  call_.b = make(recipe.b, recipe.batch, recipe.k, recipe.n);
+  call_.b =
+      recipe.packed ? MatrixView{make_panels(recipe), call_.a.dtype} : make(recipe.b, recipe.batch, recipe.k, recipe.n);
   if (recipe.bias) {
     const MatrixView row = make(*recipe.bias, 1, 1, recipe.n);
     call_.bias = {.data = row.data, .dtype = row.dtype, .col_stride = row.col_stride};
   }
   if (recipe.c) call_.c = recipe.c_is_out ? call_.out : make(*recipe.c, recipe.batch, recipe.m, recipe.n);
+  if (recipe.norm) {
+    const MatrixView row = make(*recipe.norm, 1, 1, recipe.k);
+    call_.norm = {{.data = row.data, .dtype = row.dtype, .col_stride = row.col_stride}, 0x1p-17F};
+  }
+}
+
+void* Inputs::make_panels(const Recipe& recipe) {
+  QuantizedWeight weights = random_blocks(recipe.packed.value(), recipe.n, recipe.k, recipe.seed);
+  for (std::int64_t block = 0; block < recipe.n * recipe.k / block_format(weights.format).weights; ++block) {
+    set_block_scale(weights, block, float_of(random_bits(recipe.b.values)));
+    if (!packed_format(weights.format).has_offsets) continue;
+    set_block_scale(weights, block, float_of(random_bits(recipe.b.values)), /*of_offsets=*/true);
+  }
+  const std::vector<std::uint32_t> words = repack(weights);
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
+  return memory_.emplace_back(bytes.begin(), bytes.end()).data();
 }
 
 std::vector<std::byte> Inputs::result_of(const Matmul& matmul) const {

@@ -44,6 +44,8 @@ struct Recipe {
   bool c_is_out = false;
   float alpha = 1, beta = 0;
   std::uint64_t seed = 0;
+  std::optional<WeightFormat> packed;  ///< `b.values` are then its scales and offsets.
+  std::optional<Operand> norm;
 };
 
 /// A call and its memory. The values come from integer arithmetic alone, so they are the same everywhere.
@@ -58,6 +60,7 @@ class Inputs {
 
  private:
   MatrixView make(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t cols);
+  void* make_panels(const Recipe& recipe);
   std::uint32_t random_bits(const Values& values);
 
   std::uint64_t state_;

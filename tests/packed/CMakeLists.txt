@@ -1,0 +1,1 @@
+samebit_test(packed samebit_test_support samebit_replay)
