@@ -8,7 +8,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 /// Combines the lanes' sums in the contract's order, and stores the tile.
 class Gemv {
  public:
-  Gemv(ThreadCode& code, GemvFrame& frame) : code_(code), frame_(frame), config_(frame.config) {
+  Gemv(ThreadCode& code, GemvFrame& frame, const Target& target) : code_(code), frame_(frame), config_(frame.config), target_(target) {
     place_threads();
     frame.sums = code.registers("sums", Type::f32, own_sums());
     if (config_.gathers())
@@ -16,7 +16,8 @@ class Gemv {
   }
 
   void sum_pieces() {
-    multiply_piece(code_, frame_);
+    clear(frame_.sums, own_sums());
+    run(chain_step(code_, frame_), tiles_of(frame_.in.piece_length, config_.k), [&] { code_.barrier(); });
     if (config_.gathers()) {
       publish();
       const Words parts = code_.registers("parts", Type::f32, config_.lanes);
@@ -42,11 +43,8 @@ class Gemv {
   void sum_panels() {
     const int count = config_.gathers() ? ceil_div(tile_size(), config_.threads()) : own_sums();
     const Words totals = code_.registers("totals", Type::f32, count);
-    code_.repeat("total", count, [&](const Expr& index) { code_.set(totals.at(index), real(0)); });
-    code_.loop("round", tiles_of(frame_.in.k, config_.lanes * panel_depth), [&](const Expr& round) {
-      multiply_panel(code_, frame_, round);
-      config_.gathers() ? add_gathered(totals) : add_shuffled(totals);
-    });
+    clear(totals, count);
+    run(panel_step(code_, frame_), tiles_of(frame_.in.k, config_.lanes * panel_depth), [&] { config_.gathers() ? add_gathered(totals) : add_shuffled(totals); });
     if (!config_.gathers()) return store_own(totals);
     share_out(code_, tile_size(), config_.warps,
               [&](const Expr& turn, const Expr& item) { store(item / config_.n, item % config_.n, totals[turn]); });
@@ -56,23 +54,38 @@ class Gemv {
   [[nodiscard]] int tile_size() const { return config_.m * config_.n; }
   [[nodiscard]] int own_sums() const { return frame_.tokens * frame_.outputs; }
 
+  void clear(const Words& words, int count) {
+    code_.repeat("word", count, [&](const Expr& index) { code_.set(words.at(index), real(0)); });
+  }
+
+  /// The loads of the step after the last are all outside their tensors.
+  void run(const GemvStep& step, const Expr& steps, const ThreadCode::Body& end_with_barrier) {
+    step.load(0);
+    frame_.activations.prepare(code_, target_, Scope::block);
+    code_.loop("step", steps, [&](const Expr& index) {
+      step.multiply(index);
+      step.load(index + 1);
+      end_with_barrier();
+    });
+  }
+
   /// Neighbouring threads take neighbouring outputs, so that their loads coalesce.
   void place_threads() {
     const Expr lane = builtin(Fn::lane);
+    frame_.tokens = config_.tokens_per_thread();
+    frame_.outputs = config_.outputs_per_thread();
     if (config_.mma) {
-      frame_.lane = builtin(Fn::warp);
-      frame_.tokens = config_.m / 4;
-      frame_.outputs = config_.n / 8;
+      const int side_by_side = config_.warps / config_.lanes;
+      const Expr first = code_.let("first_output", builtin(Fn::warp) % side_by_side * (config_.n / side_by_side) + lane / 4);
+      frame_.lane = builtin(Fn::warp) / side_by_side;
       frame_.token_of = [lane](const Expr& index) { return lane % 4 * 2 + index / 2 * 8 + index % 2; };
-      frame_.output_of = [lane](const Expr& index) { return lane / 4 + index * 8; };
+      frame_.output_of = [first](const Expr& index) { return first + index * 8; };
       return;
     }
     const int side_by_side = config_.shuffle ? warp_size / config_.lanes : config_.owners();
     const Expr thread = ThreadCode::thread();
     const Expr owner = config_.shuffle ? builtin(Fn::warp) * side_by_side + lane % side_by_side : thread % side_by_side;
     frame_.lane = code_.let("own_lane", (config_.shuffle ? lane : thread) / side_by_side);
-    frame_.tokens = config_.m;
-    frame_.outputs = config_.n / config_.owners();
     frame_.token_of = [](const Expr& index) { return index; };
     frame_.output_of = [first = code_.let("first_output", owner * frame_.outputs)](const Expr& index) {
       return first + index;
@@ -130,6 +143,7 @@ class Gemv {
   ThreadCode& code_;
   GemvFrame& frame_;
   const GemvConfig& config_;
+  const Target& target_;
   SharedTile partials_;
 };
 
@@ -139,7 +153,12 @@ bool loads_along_k(const MatmulProblem& problem) {
   return !problem.packed && problem.b.contiguous == Contiguous::along_column;
 }
 
-Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config) {
+Activations::Shape activations_of(const MatmulProblem& problem, const GemvConfig& config) {
+  if (!problem.arithmetic.int_dot) return Activations::shape_for(config.m, config.warps, config.lanes * config.k);
+  return {config.m, config.warps, block_depth, ceil_div(config.m * config.lanes * config.k / block_depth, config.threads())};
+}
+
+Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config, const Target& target) {
   const MatmulInterface in(problem, {});
   KernelBuilder kernel(name_of(config));
   MatmulPlace tile;
@@ -150,9 +169,8 @@ Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config) {
   kernel.kernel().work.band = 16;
   kernel.role("math", config.warps);
   kernel.per_thread(in.declared, [&](ThreadCode& code) {
-    GemvFrame frame{problem, config, in, tile, Activations(problem, in, tile, config.m)};
-    frame.activations.prepare(code, config.warps, Scope::block);
-    Gemv gemv(code, frame);
+    GemvFrame frame{problem, config, in, tile, Activations(problem, in, tile, activations_of(problem, config))};
+    Gemv gemv(code, frame, target);
     problem.arithmetic.int_dot ? gemv.sum_panels() : gemv.sum_pieces();
   });
   return {in.declared, {kernel.finish()}};

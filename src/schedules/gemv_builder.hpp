@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "compiler/ir/thread_code.hpp"
 #include "schedules/gemv_config.hpp"
 #include "schedules/matmul_activations.hpp"
@@ -9,7 +7,9 @@
 namespace samebit {
 
 /// The schedule of a config that was not refused.
-ir::Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config);
+ir::Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config, const Target& target);
+
+Activations::Shape activations_of(const MatmulProblem& problem, const GemvConfig& config);
 
 /// Whether one load of b covers neighbours along K, and not neighbouring outputs.
 bool loads_along_k(const MatmulProblem& problem);
@@ -28,11 +28,17 @@ struct GemvFrame {
   ir::Words sums;
 };
 
-/// Leaves in `sums` the chain of the lane's piece of K.
-void multiply_piece(ir::ThreadCode& code, const GemvFrame& frame);
+/// One step of every lane, in two parts, so that a step's loads are in flight while other work goes on.
+struct GemvStep {
+  std::function<void(const ir::Expr& step)> load;
+  /// It ends after a read of shared memory, so a barrier must come before it runs again.
+  std::function<void(const ir::Expr& step)> multiply;
+};
 
-/// Leaves in `sums` those of the lane's panel in this round. It ends after a read of shared memory, so a barrier must
-/// come before the next round.
-void multiply_panel(ir::ThreadCode& code, const GemvFrame& frame, const ir::Expr& round);
+/// Continues in `sums` the chain of the lane's piece of K.
+GemvStep chain_step(ir::ThreadCode& code, const GemvFrame& frame);
+
+/// Sets `sums` to those of the lane's next panel.
+GemvStep panel_step(ir::ThreadCode& code, const GemvFrame& frame);
 
 }  // namespace samebit

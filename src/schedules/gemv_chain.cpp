@@ -1,3 +1,5 @@
+#include <memory>
+
 #include "schedules/gemv_builder.hpp"
 #include "schedules/packed_code.hpp"
 
@@ -16,43 +18,46 @@ class Chain {
       : code_(code),
         frame_(frame),
         config_(frame.config),
-        staged_(code.kernel().region({"staged", DType::f32, config_.m * config_.lanes, config_.k, 1, 0, 16})) {}
+        staged_(code.kernel().region({"staged", DType::f32, config_.m * config_.lanes, config_.k, 1, 0, 16})) {
+    if (frame.problem.packed) reader_.emplace(packed_format(*frame.problem.packed), frame.in.b, config_.k / block_depth, frame.outputs);
+  }
 
-  void take_step(const Expr& step) {
-    const Expr k = code_.let("k", start_of(frame_.lane) + step * config_.k);
+  void load(const Expr& step) {
     const Expr n = code_.let("n", frame_.tile.n + frame_.output_of(0));
-    const auto k_of = [&](const Expr& block) {
-      return code_.let("k", before(k + block * block_depth, end_of(frame_.lane)));
-    };
-    const int blocks = config_.k / block_depth;
-    std::optional<BlockReader> reader;
-    if (frame_.problem.packed)
-      reader.emplace(packed_format(*frame_.problem.packed), frame_.in.b, blocks, frame_.outputs);
-
-    code_.repeat("block", blocks, [&](const Expr& block) {
-      reader ? reader->load(code_, block, n, k_of(block)) : load_dense(block, n, k_of(block));
+    for_each_block(step, [&](const Expr& block, const Expr& k) { reader_ ? reader_->load(code_, block, n, k) : load_dense(block, n, k); });
+    for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& /*place*/) {
+      frame_.activations.load(code_, slot, start);
     });
-    stage(step);
+  }
+
+  void multiply(const Expr& step) {
+    for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& place) {
+      store_run(code_, staged_, DType::f32, place.row, place.col, frame_.activations.values(code_, slot, start), staged_run);
+    });
     code_.barrier();
-    code_.repeat("block", blocks, [&](const Expr& block) {
-      if (!reader)
-        return multiply(block, [&](const Expr& output, const Expr& offset) { return dense(block, output, offset); });
-      const Expr first = k_of(block);
-      const WeightAt decoded = reader->unpack(code_, block, first);
+    for_each_block(step, [&](const Expr& block, const Expr& k) {
+      if (!reader_) return multiply(block, [&](const Expr& output, const Expr& offset) { return dense(block, output, offset); });
+      const WeightAt decoded = reader_->unpack(code_, block, k);
       multiply(block, [&](const Expr& output, const Expr& offset) {
-        return operand_at(as_operand(frame_.problem, decoded(output, offset)), first + offset);
+        return operand_at(as_operand(frame_.problem, decoded(output, offset)), k + offset);
       });
     });
-    code_.barrier();
   }
 
  private:
-  // The mask never binds. It lets interval arithmetic see that the coordinates fit 32 bits.
-  [[nodiscard]] Expr start_of(const Expr& lane) const {
-    return config_.lanes == 1 ? 0 : lane * frame_.in.piece_length & static_cast<int>(max_extent - 1);
+  static constexpr int staged_run = Activations::Shape{}.run;
+
+  /// The k at an offset into a lane's step.
+  [[nodiscard]] Expr k_of(const Expr& lane, const Expr& step, const Expr& offset) const {
+    if (config_.lanes == 1) return code_.let("k", step * config_.k + offset);
+    const Expr within = code_.let("within", step * config_.k + offset);
+    // The mask and the minimum never bind. They let interval arithmetic see that the coordinates fit 32 bits.
+    const Expr k = (lane * frame_.in.piece_length & static_cast<int>(max_extent - 1)) + min(within, static_cast<int>(max_extent / 2));
+    return code_.let("k", select(less(within, frame_.in.piece_length), k, static_cast<int>(max_extent)));
   }
-  [[nodiscard]] std::optional<Expr> end_of(const Expr& lane) const {
-    return config_.lanes == 1 ? std::nullopt : std::optional(start_of(lane) + frame_.in.piece_length);
+
+  void for_each_block(const Expr& step, const std::function<void(const Expr& block, const Expr& k)>& body) {
+    code_.repeat("block", config_.k / block_depth, [&](const Expr& block) { body(block, k_of(frame_.lane, step, block * block_depth)); });
   }
 
   [[nodiscard]] int load_bytes() const { return config_.vector * size_of(frame_.problem.b.dtype); }
@@ -77,16 +82,13 @@ class Chain {
                    dense_words().element(dtype, index * (load_bytes() == 2 ? 2 : 1)));
   }
 
-  void stage(const Expr& step) {
-    constexpr int run = 8;
-    const int runs = config_.k / run;
-    share_out(code_, config_.m * config_.lanes * runs, config_.warps, [&](const Expr& /*turn*/, const Expr& item) {
+  /// The place is where the run waits in shared memory.
+  void for_each_run(const Expr& step, const std::function<void(const Expr& slot, const Activations::Start&, const Position<Expr>& place)>& body) {
+    const int runs = config_.k / staged_run;
+    share_out(code_, config_.m * config_.lanes * runs, config_.warps, [&](const Expr& turn, const Expr& item) {
       const Expr line = code_.let("line", item / runs);
-      const Expr col = code_.let("col", item % runs * run);
-      const Expr lane = line % config_.lanes;
-      const Words values = frame_.activations.fetch(code_, line / config_.lanes,
-                                                    start_of(lane) + step * config_.k + col, run, end_of(lane));
-      store_run(code_, staged_, DType::f32, line, col, values, run);
+      const Expr col = code_.let("col", item % runs * staged_run);
+      body(turn, {line / config_.lanes, k_of(line % config_.lanes, step, col)}, {line, col});
     });
   }
 
@@ -116,14 +118,14 @@ class Chain {
   const GemvFrame& frame_;
   const GemvConfig& config_;
   SharedTile staged_;
+  std::optional<BlockReader> reader_;
 };
 
 }  // namespace
 
-void multiply_piece(ThreadCode& code, const GemvFrame& frame) {
-  Chain chain(code, frame);
-  code.repeat("sum", frame.tokens * frame.outputs, [&](const Expr& index) { code.set(frame.sums.at(index), real(0)); });
-  code.loop("step", tiles_of(frame.in.piece_length, frame.config.k), [&](const Expr& step) { chain.take_step(step); });
+GemvStep chain_step(ThreadCode& code, const GemvFrame& frame) {
+  const auto chain = std::make_shared<Chain>(code, frame);
+  return {[chain](const Expr& step) { chain->load(step); }, [chain](const Expr& step) { chain->multiply(step); }};
 }
 
 }  // namespace samebit

@@ -17,13 +17,15 @@ struct GemvConfig {
   int lanes = 1;
   int vector = 1;        ///< The elements or words of b in one load.
   bool shuffle = false;  ///< An output's lanes lie in one warp, and combine without shared memory.
-  bool mma = false;      ///< Each lane is a whole warp, which multiplies bytes on the matrix unit.
+  bool mma = false;      ///< Each lane is whole warps, which multiply bytes on the matrix unit.
 
   bool operator==(const GemvConfig&) const = default;
 
   [[nodiscard]] int threads() const { return warps * warp_size; }
   /// The threads of one lane.
   [[nodiscard]] int owners() const { return threads() / lanes; }
+  [[nodiscard]] int tokens_per_thread() const { return mma ? m / 4 : m; }
+  [[nodiscard]] int outputs_per_thread() const { return (mma ? 4 : 1) * n / owners(); }
   /// Whether the lanes' sums meet in shared memory.
   [[nodiscard]] bool gathers() const { return lanes > 1 && !shuffle; }
 };

@@ -1,3 +1,5 @@
+#include <memory>
+
 #include "schedules/expr_numbers.hpp"
 #include "schedules/gemv_builder.hpp"
 #include "schedules/packed_code.hpp"
@@ -25,32 +27,45 @@ class PanelProduct {
         terms_(code.registers("terms", Type::i32, frame.tokens * terms)),
         dots_(code.registers("dots", Type::i32, count())),
         scaled_(code.registers("scaled", Type::f32, count())),
-        factors_(code.registers("factors", Type::f32, frame.outputs)) {}
+        factors_(code.registers("factors", Type::f32, width())) {}
 
-  void run(const Expr& round) {
+  void load(const Expr& round) {
     const Expr first_slot = code_.let("first_slot", (round * config_.lanes + frame_.lane) * format_.slots());
     panel_.load(code_, [&](int row, const Expr& slot) {
       const Expr n = frame_.tile.n + frame_.output_of(row);
       return code_.global(frame_.in.b, {n / panel_rows, first_slot + slot, n % panel_rows});
     });
-    const int blocks = config_.lanes * blocks_per_panel;
-    share_out(code_, config_.m * blocks, config_.warps, [&](const Expr& /*turn*/, const Expr& item) {
-      quantise(code_.let("token", item / blocks), code_.let("block", item % blocks), round * (blocks * block_depth));
+    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) { frame_.activations.load(code_, slot, start); });
+  }
+
+  void multiply(const Expr& round) {
+    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& block) {
+      quantise(frame_.activations.values(code_, slot, start), start.row, block);
     });
     code_.barrier();
     for (int block = 0; block < blocks_per_panel; ++block) add_block(block);
   }
 
  private:
-  [[nodiscard]] int count() const { return frame_.tokens * frame_.outputs; }
+  /// The outputs that a thread works on at a time.
+  [[nodiscard]] int width() const { return config_.mma ? 2 : frame_.outputs; }
+  [[nodiscard]] int count() const { return frame_.tokens * width(); }
   [[nodiscard]] int runs_per_group() const { return format_.group / run_depth; }
 
   SharedRef staged(const Expr& block, const Expr& token, const Expr& word) {
     return code_.shared(staged_, block, token * (quads + terms) + word);
   }
 
-  void quantise(const Expr& token, const Expr& block, const Expr& first_k) {
-    const Words values = frame_.activations.fetch(code_, token, first_k + block * block_depth, block_depth);
+  /// Deals out the round's blocks of activations.
+  void for_each_block(const Expr& round, const std::function<void(const Expr& slot, const Activations::Start&, const Expr& block)>& body) {
+    const int blocks = config_.lanes * blocks_per_panel;
+    share_out(code_, config_.m * blocks, config_.warps, [&](const Expr& turn, const Expr& item) {
+      const Expr block = code_.let("block", item % blocks);
+      body(turn, {code_.let("token", item / blocks), code_.let("k", (round * blocks + block) * block_depth)}, block);
+    });
+  }
+
+  void quantise(const Words& values, const Expr& token, const Expr& block) {
     const Words words = code_.registers("quantised", Type::i32, quads + terms);
     code_.set(words.at(0), 0);
     code_.repeat("element", block_depth, [&](const Expr& index) {
@@ -78,92 +93,90 @@ class PanelProduct {
       return code_.let("sum", sum);
     };
     const Expr first = sum_of(0), second = sum_of(1);
-    // A dot starts from what takes the weights' zero out of it.
-    code_.set(words.at(quads + first_start), (runs_per_group() == 1 ? first : first + second) * -format_.zero);
-    code_.set(words.at(quads + second_start), second * -format_.zero);
+    // A dot starts from what takes the weights' zero out of it, and makes it the bits of a real.
+    code_.set(words.at(quads + first_start), (runs_per_group() == 1 ? first : first + second) * -format_.zero + real_bias);
+    code_.set(words.at(quads + second_start), second * -format_.zero + real_bias);
     code_.set(words.at(quads + code_sum), as_bits(to_real(first + second)));
     store_run(code_, staged_, DType::i32, block, token * (quads + terms), words, quads + terms);
   }
 
-  /// Where `dots_` has a token's dot with an output.
-  [[nodiscard]] Expr dot_index(const Expr& token, const Expr& output) const {
-    if (!config_.mma) return token * frame_.outputs + output;
-    return (output / 2 * (frame_.tokens / 2) + token / 2) * 4 + output % 2 * 2 + token % 2;
+  /// `index` is a dot's place in `dots_`.
+  void for_each_dot(const std::function<void(const Expr& index, const Expr& token, const Expr& output)>& body) {
+    code_.repeat("dot", count(), [&](const Expr& index) {
+      if (config_.mma) return body(index, index / 4 * 2 + index % 2, index / 2 % 2);
+      body(index, index / width(), index % width());
+    });
   }
 
-  void for_each_sum(const std::function<void(const Expr& index, const Expr& token, const Expr& output)>& body) {
-    code_.repeat("sum", count(),
-                 [&](const Expr& index) { body(index, index / frame_.outputs, index % frame_.outputs); });
-  }
+  [[nodiscard]] Expr term(const Expr& token, int which) const { return terms_[token * terms + which]; }
 
-  void set_factors(int block, const std::function<Expr(const PackedBlock&)>& factor) {
-    for (int output = 0; output < frame_.outputs; ++output)
-      code_.set(factors_.at(output), factor(panel_.block(output, block)));
-  }
-
-  void dot_in_threads(const Expr& line, int block, int run) {
-    const Words codes = code_.registers("codes", Type::i32, frame_.outputs * quads_per_run);
+  void dot_in_threads(const Expr& line, const std::vector<PackedBlock>& weights, int run) {
+    const Words codes = code_.registers("codes", Type::i32, width() * quads_per_run);
     const Words activations = code_.registers("quads", Type::i32, quads_per_run);
-    for (int index = 0; index < frame_.outputs * quads_per_run; ++index) {
-      code_.set(codes.at(index), panel_.block(index / quads_per_run, block).codes(run, index % quads_per_run));
+    for (int index = 0; index < width() * quads_per_run; ++index) {
+      code_.set(codes.at(index), weights[index / quads_per_run].codes(run, index % quads_per_run));
     }
     code_.repeat("token", frame_.tokens, [&](const Expr& token) {
       code_.load(activations.at(0), staged(line, token, run * quads_per_run), 16);
-      code_.repeat("output", frame_.outputs, [&](const Expr& output) {
-        Expr dot = dots_[dot_index(token, output)];
-        for (int quad = 0; quad < quads_per_run; ++quad)
-          dot = dot_bytes(codes[output * quads_per_run + quad], activations[quad], dot);
-        code_.set(dots_.at(dot_index(token, output)), dot);
+      code_.repeat("output", width(), [&](const Expr& output) {
+        Expr dot = dots_[token * width() + output];
+        for (int quad = 0; quad < quads_per_run; ++quad) dot = dot_bytes(codes[output * quads_per_run + quad], activations[quad], dot);
+        code_.set(dots_.at(token * width() + output), dot);
       });
     });
   }
 
-  void dot_on_matrix_unit(const Expr& line, int block, int first_run) {
-    const int runs = runs_per_group();
-    const int tiles = config_.m / 8;
-    const Words codes = code_.registers("codes", Type::i32, frame_.outputs * runs);
-    const Words activations = code_.registers("quads", Type::i32, tiles * runs);
+  /// For each group, each tile of 8 tokens and each run: the operands of the group's instructions follow each other.
+  [[nodiscard]] Words operands() const { return code_.registers("quads", Type::i32, config_.m / 8 * runs_per_block); }
+
+  void load_operands(const Expr& line) {
     const Expr lane = builtin(Fn::lane);
-    for (int run = 0; run < runs; ++run) {
-      for (int output = 0; output < frame_.outputs; ++output) {
-        code_.set(codes.at((output / 2 * runs + run) * 2 + output % 2),
-                  panel_.block(output, block).codes(first_run + run, 0));
+    const int tiles = config_.m / 8, runs = runs_per_group();
+    code_.repeat("tile", tiles, [&](const Expr& tile) {
+      for (int run = 0; run < runs_per_block; ++run) {
+        code_.load(operands().at((run / runs * tiles + tile) * runs + run % runs), staged(line, lane / 4 + tile * 8, lane % 4 + run * quads_per_run), 4);
       }
-      code_.repeat("tile", tiles, [&](const Expr& tile) {
-        code_.load(activations.at(tile * runs + run),
-                   staged(line, lane / 4 + tile * 8, lane % 4 + (first_run + run) * quads_per_run), 4);
+    });
+  }
+
+  void dot_on_matrix_unit(const std::vector<PackedBlock>& weights, int first_run) {
+    const Words codes = code_.registers("codes", Type::i32, width() * runs_per_group());
+    for (int index = 0; index < width() * runs_per_group(); ++index) {
+      code_.set(codes.at(index), weights[index % 2].codes(first_run + index / 2, 0));
+    }
+    const int tiles = config_.m / 8;
+    code_.add(Multiply{integer_instruction(format_.group), dots_.at(0), codes.at(0), operands().at(first_run * tiles), 1, tiles});
+  }
+
+  void add_outputs(const Expr& line, int block, int first_output) {
+    std::vector<PackedBlock> weights;
+    weights.reserve(width());
+    for (int output = 0; output < width(); ++output) weights.push_back(panel_.block(first_output + output, block));
+    for (int first_run = 0; first_run < runs_per_block; first_run += runs_per_group()) {
+      for_each_dot([&](const Expr& index, const Expr& token, const Expr& /*output*/) {
+        code_.set(dots_.at(index), term(token, first_start + first_run));
+      });
+      if (config_.mma) dot_on_matrix_unit(weights, first_run);
+      for (int run = 0; !config_.mma && run < runs_per_group(); ++run) dot_in_threads(line, weights, first_run + run);
+      for (int output = 0; output < width(); ++output) code_.set(factors_.at(output), weights[output].scale(first_run));
+      for_each_dot([&](const Expr& index, const Expr& /*token*/, const Expr& output) {
+        const Expr dot = unbiased(dots_[index]);
+        code_.set(scaled_.at(index), first_run == 0 ? factors_[output] * dot : fma(factors_[output], dot, scaled_[index]));
       });
     }
-    code_.add(Multiply{integer_instruction(format_.group), dots_.at(0), codes.at(0), activations.at(0),
-                       frame_.outputs / 2, tiles});
+    for (int output = 0; format_.has_offsets && output < width(); ++output) code_.set(factors_.at(output), weights[output].offset());
+    for_each_dot([&](const Expr& index, const Expr& token, const Expr& output) {
+      const Expr sum = token * frame_.outputs + first_output + output;
+      const Expr value = format_.has_offsets ? fma(factors_[output], as_real(term(token, code_sum)), scaled_[index]) : scaled_[index];
+      code_.set(frame_.sums.at(sum), fma(value, as_real(term(token, step)), block == 0 ? real(0) : frame_.sums[sum]));
+    });
   }
 
   void add_block(int block) {
     const Expr line = frame_.lane * blocks_per_panel + block;
-    const auto term = [&](const Expr& token, int which) { return terms_[token * terms + which]; };
-    code_.repeat("token", frame_.tokens, [&](const Expr& token) {
-      code_.load(terms_.at(token * terms), staged(line, frame_.token_of(token), quads), 16);
-    });
-    for (int first_run = 0; first_run < block_depth / run_depth; first_run += runs_per_group()) {
-      for_each_sum([&](const Expr& /*index*/, const Expr& token, const Expr& output) {
-        code_.set(dots_.at(dot_index(token, output)), term(token, first_start + first_run));
-      });
-      if (config_.mma) dot_on_matrix_unit(line, block, first_run);
-      for (int run = 0; !config_.mma && run < runs_per_group(); ++run) dot_in_threads(line, block, first_run + run);
-      set_factors(block, [&](const PackedBlock& words) { return words.scale(first_run); });
-      for_each_sum([&](const Expr& index, const Expr& token, const Expr& output) {
-        const Expr dot = to_real(dots_[dot_index(token, output)]);
-        code_.set(scaled_.at(index),
-                  first_run == 0 ? factors_[output] * dot : fma(factors_[output], dot, scaled_[index]));
-      });
-    }
-    if (format_.has_offsets) set_factors(block, [](const PackedBlock& words) { return words.offset(); });
-    for_each_sum([&](const Expr& index, const Expr& token, const Expr& output) {
-      Expr value = scaled_[index];
-      if (format_.has_offsets) value = fma(factors_[output], as_real(term(token, code_sum)), value);
-      code_.set(frame_.sums.at(index),
-                fma(value, as_real(term(token, step)), block == 0 ? real(0) : frame_.sums[index]));
-    });
+    code_.repeat("token", frame_.tokens, [&](const Expr& token) { code_.load(terms_.at(token * terms), staged(line, frame_.token_of(token), quads), 16); });
+    if (config_.mma) load_operands(line);
+    for (int output = 0; output < frame_.outputs; output += width()) add_outputs(line, block, output);
   }
 
   ThreadCode& code_;
@@ -177,8 +190,9 @@ class PanelProduct {
 
 }  // namespace
 
-void multiply_panel(ThreadCode& code, const GemvFrame& frame, const Expr& round) {
-  PanelProduct(code, frame).run(round);
+GemvStep panel_step(ThreadCode& code, const GemvFrame& frame) {
+  const auto product = std::make_shared<PanelProduct>(code, frame);
+  return {[product](const Expr& step) { product->load(step); }, [product](const Expr& step) { product->multiply(step); }};
 }
 
 }  // namespace samebit

@@ -15,21 +15,20 @@ namespace {
 
 constexpr int max_tokens = 8;  ///< For threads that multiply alone.
 
-int outputs_per_thread(const GemvConfig& config) { return config.mma ? config.n / 8 : config.n / config.owners(); }
-
 int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
   constexpr int for_addresses = 24;
-  const int outputs = outputs_per_thread(config);
-  const int tokens = config.mma ? config.m / 4 : config.m;
+  const int outputs = config.outputs_per_thread();
+  const int tokens = config.tokens_per_thread();
   if (problem.packed && problem.arithmetic.int_dot) {
     const int totals = config.gathers() ? ceil_div(config.m * config.n, config.threads()) : tokens * outputs;
-    return for_addresses + Activations::registers(problem, block_depth) + 18 + totals + 3 * tokens * outputs +
-           5 * tokens + outputs * (PanelWords::words_per_row(packed_format(*problem.packed), config.mma) + 5);
+    const int width = config.mma ? 2 : outputs;
+    return for_addresses + Activations::registers(problem, activations_of(problem, config)) + 17 + totals + tokens * (outputs + 2 * width + 5) + 5 * width +
+           outputs * PanelWords::words_per_row(packed_format(*problem.packed), config.mma);
   }
   const int weights = problem.packed
                           ? BlockReader(packed_format(*problem.packed), 0, config.k / block_depth, outputs).registers()
                           : config.k * outputs / config.vector * ceil_div(config.vector * size_of(problem.b.dtype), 4);
-  return for_addresses + Activations::registers(problem, 8) + weights + (tokens + 1) * outputs + 4 * tokens +
+  return for_addresses + Activations::registers(problem, activations_of(problem, config)) + weights + (tokens + 1) * outputs + 4 * tokens +
          (config.gathers() ? config.lanes : 0);
 }
 
@@ -37,7 +36,7 @@ int shared_bytes_of(const GemvConfig& config, const MatmulProblem& problem) {
   const int staged =
       problem.arithmetic.int_dot ? blocks_per_panel * (config.m * 48 + 16) : config.m * (4 * config.k + 16);
   const int partials = config.gathers() ? 4 * config.m * config.n + 16 : 0;
-  return config.lanes * (staged + partials) + 256 + Activations::shared_bytes(problem, config.m, config.warps);
+  return config.lanes * (staged + partials) + 256 + Activations::shared_bytes(problem, activations_of(problem, config));
 }
 
 std::string refusal_of_threads(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
@@ -50,11 +49,10 @@ std::string refusal_of_threads(const GemvConfig& config, const MatmulProblem& pr
     return "shuffles combine 2 to 32 lanes within a subgroup of 32 threads";
   }
   if (config.mma) {
-    const bool fits = config.lanes == config.warps && config.lanes > 1 && config.vector == 1 && config.m % 8 == 0 &&
-                      config.n % 16 == 0;
+    const bool fits = config.lanes <= config.warps && config.vector == 1 && config.m % 8 == 0 && config.n % (config.owners() / 2) == 0;
     return problem.arithmetic.int_dot && target.has(Feature::warp_matrix) && fits
                ? ""
-               : "mma.sync computes integer dots, in tiles of 8 x 16 and with a warp for each of several lanes";
+               : "mma.sync computes integer dots, in tiles of 8 x 16 for each warp";
   }
   const int size = problem.packed ? 4 : size_of(problem.b.dtype);
   const int widest = problem.b.contiguous == Contiguous::neither ? 1 : problem.b.vector_bytes / size;
@@ -111,7 +109,9 @@ std::vector<GemvConfig> all_configs(const MatmulProblem& problem, int rows) {
     for (int m = std::min(rows, max_tokens); m >= 1; m /= 2) add_for_threads(problem, m, warps, configs);
     if (warps < 4) continue;
     for (int m = 8; m <= std::clamp(rows, 8, 32); m *= 2) {
-      for (const int n : {16, 32, 64}) configs.push_back({m, n, panel_depth, warps, warps, 1, false, true});
+      for (int lanes = 1; lanes <= warps; lanes *= 2) {
+        for (const int n : {16, 32}) configs.push_back({m, n * warps / lanes, panel_depth, warps, lanes, 1, false, true});
+      }
     }
   }
   return configs;
@@ -135,7 +135,7 @@ std::string refusal_of(const GemvConfig& config, const MatmulProblem& problem, c
       std::min(target.max_registers_per_thread, target.registers_per_multiprocessor / config.threads())) {
     return "its step is too large for its threads' registers";
   }
-  return refusal_of_loops([&] { return build_gemv(problem, config); }, problem, target);
+  return refusal_of_loops([&] { return build_gemv(problem, config, target); }, problem, target);
 }
 
 std::vector<GemvConfig> gemv_space(const MatmulProblem& problem, const Target& target) {

@@ -10,35 +10,55 @@ namespace samebit {
 /// Thread code that reads a tile's rows of `a`, as they are after the call's leading norm.
 class Activations {
  public:
-  Activations(const MatmulProblem& problem, const MatmulInterface& in, MatmulPlace tile, int rows)
-      : problem_(problem), in_(in), tile_(std::move(tile)), rows_(rows) {}
+  /// A thread takes `run` neighbours along K at a time, and can have `slots` such runs in flight.
+  struct Shape {
+    int rows, warps;
+    int run = 8, slots = 1;
+  };
 
-  /// The most rows that a tile may have under a norm.
-  static constexpr int max_normalised_rows = 16;
-  /// What `prepare` adds to a kernel's shared memory, at most.
-  static int shared_bytes(const MatmulProblem& problem, int rows, int warps);
-  /// What `fetch` adds to its registers, at most.
-  static int registers(const MatmulProblem& problem, int count);
+  /// The first of a run, whose `k` is a multiple of the run. From the end of K on, elements are zeros.
+  struct Start {
+    ir::Expr row, k;
+  };
+
+  /// So many columns from `k` on, shared by the role's threads. From `end` on, a multiple of 32, they are zeros.
+  struct Columns {
+    ir::Expr k;
+    int count;
+    std::optional<ir::Expr> end;
+  };
+
+  Activations(const MatmulProblem& problem, const MatmulInterface& in, MatmulPlace tile, const Shape& shape)
+      : problem_(problem), in_(in), tile_(std::move(tile)), shape_(shape) {}
+
+  /// The shape with a slot for each run that a thread has of so many columns.
+  static Shape shape_for(int rows, int warps, int columns);
+  /// What it adds to a kernel, at most.
+  static int shared_bytes(const MatmulProblem& problem, const Shape& shape);
+  static int registers(const MatmulProblem& problem, const Shape& shape);
 
   /// Works out the norm's factors, if there is a norm. All the role's threads take part.
-  void prepare(ir::ThreadCode& code, int warps, ir::Scope scope);
+  void prepare(ir::ThreadCode& code, const Target& target, ir::Scope scope);
 
-  /// Returns `count` values of a row from `k` on, rounded as the contract's operands. `k` is a multiple of `count`.
-  /// From `end` on, which is a multiple of 32, and from the end of K on, they are zeros.
-  ir::Words fetch(ir::ThreadCode& code, const ir::Expr& row, const ir::Expr& k, int count,
-                  const std::optional<ir::Expr>& end = std::nullopt) const;
+  void load(ir::ThreadCode& code, const ir::Expr& slot, const Start& start) const;
+  /// The values of a run that was loaded, rounded as the contract's operands.
+  ir::Words values(ir::ThreadCode& code, const ir::Expr& slot, const Start& start) const;
 
-  /// The role's threads copy `depth` columns from `k` on to a tile of [rows, depth].
-  void copy(ir::ThreadCode& code, const ir::SharedTile& to, DType dtype, int warps, const ir::Expr& k, int depth,
-            const std::optional<ir::Expr>& end) const;
+  void load(ir::ThreadCode& code, const Columns& columns) const;
+  /// Columns that were loaded, to a tile of [rows, count].
+  void store(ir::ThreadCode& code, const Columns& columns, const ir::SharedTile& to, DType dtype) const;
 
  private:
-  [[nodiscard]] ir::Expr matrix() const { return min(tile_.batch, in_.a_batch - 1); }
+  [[nodiscard]] std::vector<ir::Expr> coordinates(const ir::Expr& row, const ir::Expr& k) const {
+    return {min(tile_.batch, in_.a_batch - 1), tile_.m + row, k};
+  }
+  void for_each_run(ir::ThreadCode& code, const Columns& columns,
+                    const std::function<void(const ir::Expr& slot, const Start&, const ir::Expr& col)>& body) const;
 
   const MatmulProblem& problem_;
   const MatmulInterface& in_;
   MatmulPlace tile_;
-  int rows_;
+  Shape shape_;
   ir::SharedTile factors_;
 };
 

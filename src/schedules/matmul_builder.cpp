@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
 #include <utility>
 
 #include "compiler/ir/builder.hpp"
@@ -19,7 +18,6 @@ class ProductKernel {
  public:
   ProductKernel(const MatmulProblem& problem, const MatmulDesign& design, const MatmulInterface& in)
       : problem_(problem), design_(design), config_(design.config), in_(in), kernel_(name_of(design.config)) {
-    declare_work();
     const bool moves = design.moves_registers();
     math_ = kernel_.role("math", design.warps(), moves ? math_registers : 0);
     const std::string loader =
@@ -34,7 +32,10 @@ class ProductKernel {
   }
 
   KernelSchedule build() {
-    if (problem_.norm || config_.keeps_a()) kernel_.as_role(math_, [&] { prepare_activations(); });
+    const auto prepare = [&](ThreadCode& code) {
+      config_.keeps_a() ? keep_activations(code) : activations_.prepare(code, *design_.target, Scope::block);
+    };
+    if (problem_.norm) kernel_.as_role(math_, [&] { kernel_.per_thread(in_.declared, prepare); });
     if (design_.tree_levels == 0) {
       sum_piece(piece_);
     } else {
@@ -45,16 +46,18 @@ class ProductKernel {
   }
 
  private:
-  void declare_work() {
-    if (config_.n_leads) tile_.n = kernel_.tile_axis("first_n", in_.n, config_.n);
-    tile_.m = kernel_.tile_axis("first_m", in_.m, config_.m);
-    if (!config_.n_leads) tile_.n = kernel_.tile_axis("first_n", in_.n, config_.n);
+  MatmulPlace declare_work() {
+    MatmulPlace tile;
+    if (config_.n_leads) tile.n = kernel_.tile_axis("first_n", in_.n, config_.n);
+    tile.m = kernel_.tile_axis("first_m", in_.m, config_.m);
+    if (!config_.n_leads) tile.n = kernel_.tile_axis("first_n", in_.n, config_.n);
     if (config_.split) piece_ = kernel_.tile_axis("piece", in_.pieces, 1);
-    tile_.batch = kernel_.tile_axis("matrix", in_.batch, 1);
+    tile.batch = kernel_.tile_axis("matrix", in_.batch, 1);
     WorkMap& work = kernel_.kernel().work;
     work.persistent = config_.has_loader();
     work.band = config_.band;
     work.cluster = config_.cluster;
+    return tile;
   }
 
   FragmentTile accumulator(const std::string& name) {
@@ -65,31 +68,25 @@ class ProductKernel {
   [[nodiscard]] SharedTile rows_tile(const Expr& step) const { return config_.is_swapped() ? b_ : a_at(step); }
   [[nodiscard]] SharedTile cols_tile(const Expr& step) const { return config_.is_swapped() ? a_at(step) : b_; }
 
-  /// With a loader warp, this overlaps the first loads of b.
-  void prepare_activations() {
-    const int rows = config_.keeps_a() ? config_.resident[0] : config_.m;
-    const Activations& activations = activations_.emplace(problem_, in_, tile_, rows);
-    kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
-      if (!config_.keeps_a()) return activations_->prepare(code, design_.warps(), Scope::block);
-      code.barrier(Scope::role);  // The last tile may still be reading.
-      activations_->prepare(code, design_.warps(), Scope::role);
-      // Several loads in flight for each thread, in as few chunks as divide the region.
-      const int chunk = std::gcd(config_.resident[1], std::max(config_.k, 4096 / rows));
-      code.loop("chunk", tiles_of(in_.k, chunk), [&](const Expr& index) {
-        activations.copy(code, a_.at(0, index * chunk), design_.a.region.dtype, design_.warps(), index * chunk, chunk,
-                         std::nullopt);
-      });
-      code.barrier(Scope::role);
+  /// Normalises all of a's rows into shared memory, while the loader warp fetches the first of b.
+  void keep_activations(ThreadCode& code) {
+    const int chunk = design_.normalised_columns();
+    activations_.load(code, {0, chunk});
+    activations_.prepare(code, *design_.target, Scope::role);
+    code.loop("chunk", tiles_of(in_.k, chunk), [&](const Expr& index) {
+      activations_.store(code, {index * chunk, chunk}, a_.at(0, index * chunk), design_.a.region.dtype);
+      activations_.load(code, {index * chunk + chunk, chunk});
     });
+    code.barrier(Scope::role);
   }
 
   void load_a(const Expr& k, const std::optional<Expr>& end) {
     if (config_.keeps_a()) return;
-    if (activations_) {
-      const auto normalise = [&](ThreadCode& code) {
-        activations_->copy(code, a_, design_.a.region.dtype, design_.warps(), k, config_.k, end);
-      };
-      return kernel_.per_thread(in_.declared, normalise, /*ends_fill=*/true);
+    if (problem_.norm) {
+      const Activations::Columns columns{k, config_.k, end};
+      kernel_.per_thread(in_.declared, [&](ThreadCode& code) { activations_.load(code, columns); });
+      const auto store = [&](ThreadCode& code) { activations_.store(code, columns, a_, design_.a.region.dtype); };
+      return kernel_.per_thread(in_.declared, store, /*ends_fill=*/true);
     }
     kernel_.add(Copy{a_, GlobalTile{"a", {min(tile_.batch, in_.a_batch - 1), tile_.m, k}, 1, 2, end}, design_.a.engine,
                      design_.a.rounding, config_.cluster > 1 && config_.n_leads});
@@ -265,13 +262,13 @@ class ProductKernel {
   const MatmulConfig& config_;
   const MatmulInterface& in_;
   KernelBuilder kernel_;
-  MatmulPlace tile_;
   Expr piece_;
+  MatmulPlace tile_ = declare_work();
+  Activations activations_{problem_, in_, tile_, design_.activations()};
   std::string math_;
   SharedTile a_, b_;
   Ring ring_;
   FragmentTile sum_;
-  std::optional<Activations> activations_;
 };
 
 Expr sum_of_pieces(const MatmulInterface& in, const MatmulPlace& at, int first, int count) {

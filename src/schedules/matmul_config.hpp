@@ -37,7 +37,7 @@ struct MatmulConfig {
   int prefetch = 1;                  ///< Steps whose loads are in flight at once, when they pass through registers.
   bool direct =
       false;  ///< Packed weights wait in the ring as they are, and are decoded into the instruction's operand.
-  std::array<int, 2> resident{};  ///< The most M and K of an `a` that stays in shared memory; zeros if it is streamed.
+  std::array<int, 2> resident{};  ///< The most M and K of a normalised `a` that stays in shared memory; zeros if it is streamed.
 
   bool operator==(const MatmulConfig&) const = default;
 

@@ -8,7 +8,6 @@
 
 #include "compiler/facts.hpp"
 #include "compiler/lower/lower.hpp"
-#include "schedules/matmul_activations.hpp"
 #include "schedules/matmul_builder.hpp"
 #include "schedules/packed_code.hpp"
 
@@ -115,7 +114,8 @@ std::string refusal_of_fusions(const MatmulDesign& design, const MatmulProblem& 
   const MatmulConfig& config = design.config;
   if (problem.arithmetic.int_dot) return "only the gemv family computes integer dots";
   if (config.direct && !problem.packed) return "only packed weights are decoded";
-  if (!problem.packed && !problem.norm && !config.keeps_a()) return "";
+  if (config.keeps_a() && !problem.norm) return "only a normalised a stays in shared memory";
+  if (!problem.packed && !problem.norm) return "";
   if (config.prefetch > 1 || config.cluster > 1 || (config.direct && config.copiers > 0)) {
     return "packed weights and a norm go with no prefetching, clusters or copiers";
   }
@@ -135,14 +135,12 @@ std::string refusal_of_fusions(const MatmulDesign& design, const MatmulProblem& 
     }
   }
   if (!config.keeps_a()) {
-    return problem.norm && (config.has_loader() || config.m > Activations::max_normalised_rows || config.k % 8 != 0)
-               ? "a norm needs a tile of at most 16 rows, and with TMA one that stays in shared memory"
-               : "";
+    const bool cannot_normalise = problem.norm && (config.has_loader() || config.k % 8 != 0);
+    return cannot_normalise ? "a norm needs steps of 8, and with TMA an a that stays in shared memory" : "";
   }
   const auto [rows, depth] = config.resident;
-  if (!is_power_of_two(rows) || rows > config.m || config.m > Activations::max_normalised_rows ||
-      depth % config.k != 0 || problem.arithmetic.k_pieces > 1) {
-    return "a stays in shared memory as a power of two of rows, in a tile of up to 16, and as whole steps of one piece";
+  if (!is_power_of_two(rows) || rows > config.m || depth % config.k != 0 || !is_power_of_two(config.k) || problem.arithmetic.k_pieces > 1) {
+    return "a stays in shared memory as a power of two of the tile's rows, and as whole steps of one piece";
   }
   return problem.m > rows || problem.k > depth ? fmt::format("it holds only {} x {} of a", rows, depth) : "";
 }
@@ -238,6 +236,7 @@ std::string refusal_of_staging(const MatmulDesign& design, const MatmulProblem& 
 
 MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& config, const Target& target)
     : config(config),
+      target(&target),
       tiling(tiling_of(problem, config, target)),
       a(route_of(problem, config, tiling, target, true)),
       b(route_of(problem, config, tiling, target, false)),
@@ -253,9 +252,9 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
   if (config.keeps_a()) {
     a = {.region = {"a_tile", a.region.dtype, config.resident[0], config.resident[1], 1, 0, 16}};
   }
-  if (problem.norm || config.keeps_a()) {
-    own_registers = Activations::registers(problem, 8);
-    own_shared_bytes = Activations::shared_bytes(problem, config.m, warps());
+  if (problem.norm) {
+    own_registers = Activations::registers(problem, activations());
+    own_shared_bytes = Activations::shared_bytes(problem, activations());
   }
   if (problem.packed && config.direct) {
     const PackedFormat& format = packed_format(*problem.packed);
@@ -274,6 +273,16 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
   const int size = size_of(problem.out.dtype);
   const int swizzle = swizzle_for(tiling.cols / tiling.warp_cols * size);
   staging = {"out_tile", problem.out.dtype, tiling.instruction->m * config.warps(), swizzle / size, 2, swizzle};
+}
+
+int MatmulDesign::normalised_columns() const {
+  // About four runs for each thread.
+  const int enough = static_cast<int>(std::bit_floor(static_cast<unsigned>(32 * warps() * warp_size / std::max(config.resident[0], 1))));
+  return config.keeps_a() ? std::gcd(config.resident[1], std::max(config.k, enough)) : config.k;
+}
+
+Activations::Shape MatmulDesign::activations() const {
+  return Activations::shape_for(config.keeps_a() ? config.resident[0] : config.m, warps(), normalised_columns());
 }
 
 int MatmulDesign::registers() const {

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/schedule.hpp"
 #include "contract/matmul.hpp"
+#include "schedules/matmul_activations.hpp"
 #include "schedules/matmul_config.hpp"
 
 namespace samebit {
@@ -25,6 +26,7 @@ struct MatmulDesign {
   MatmulDesign(const MatmulProblem& problem, const MatmulConfig& config, const Target& target);
 
   MatmulConfig config;
+  const Target* target;
   ir::Tiling tiling;
   OperandRoute a, b;
   std::optional<ir::Region> staging;
@@ -36,6 +38,9 @@ struct MatmulDesign {
   [[nodiscard]] int sums_per_thread() const { return config.m * config.n / (config.warps() * warp_size); }
   /// That fill the ring and drain it, leaving out a loader of its own.
   [[nodiscard]] int warps() const { return config.warps() + config.copiers; }
+  /// Under a norm: the columns of a that the threads take at a time, and their shares of them.
+  [[nodiscard]] int normalised_columns() const;
+  [[nodiscard]] Activations::Shape activations() const;
   /// An estimate, with room for addresses.
   [[nodiscard]] int registers() const;
   /// Whether the loader is a whole warpgroup that gives its registers to the math warps.

@@ -71,10 +71,9 @@ class Space {
     if (pieces > 1 && config.m * config.n * std::max(pieces, 8) <= largest_tile * 8) add(config, stages, least_stages);
   }
 
-  /// A norm needs `a` in shared memory as a whole, and few rows of it save padding. The sizes are few, like the
-  /// kernels.
+  /// With TMA, a norm needs all of `a` in shared memory. Its size is rounded up, so that the kernels are few.
   void add_with_resident_a(MatmulConfig config, int stages) {
-    if (!config.tma || (!problem_.packed && !problem_.norm) || problem_.m > config.m || problem_.k > max_resident_k)
+    if (!config.tma || !problem_.norm || problem_.m > config.m || problem_.k > max_resident_k)
       return;
     config.resident = {static_cast<int>(std::bit_ceil(static_cast<unsigned>(problem_.m))),
                        round_up(std::max(static_cast<int>(problem_.k), 1), 2048)};

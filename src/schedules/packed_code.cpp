@@ -7,8 +7,6 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace): this file is written in the IR.
 
-constexpr int runs_per_block = block_depth / run_depth;
-
 /// The values are below 128.
 Expr chosen(const PackedBlock::ByBlock& values, const Expr& block) {
   if (std::ranges::count(values, values[0]) == blocks_per_panel) return values[0];
@@ -17,10 +15,14 @@ Expr chosen(const PackedBlock::ByBlock& values, const Expr& block) {
 
 /// One of a word's bytes, less `zero`, as a real.
 Expr byte_less(const Expr& word, const Expr& byte, int zero) {
-  return to_real(dot_bytes(word, Expr(1) << (byte * 8), -zero));
+  return unbiased(dot_bytes(word, Expr(1) << (byte * 8), real_bias), zero);
 }
 
 }  // namespace
+
+Expr unbiased(const Expr& biased, int zero) {
+  return as_real(biased) + real(-float_of(real_bias + zero));
+}
 
 /// The field's word, moved so that the field starts at `to_bit`.
 Expr PackedBlock::shifted(const std::function<PackedField(int block)>& field_of, int to_bit) const {

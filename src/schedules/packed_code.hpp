@@ -12,6 +12,7 @@ namespace samebit {
 
 inline constexpr int blocks_per_panel = panel_depth / block_depth;
 inline constexpr int run_depth = 16;
+inline constexpr int runs_per_block = block_depth / run_depth;
 inline constexpr int quads_per_run = 4;
 
 /// The inverse of `k_in_run`, for a k that is an int or an Expr.
@@ -23,6 +24,12 @@ template <class K>
 K element_in_quad(const K& k) {
   return k % 2 + k / 8 % 2 * 2;
 }
+
+/// The bits of 1.5 * 2^23. With an integer below 2^22 in magnitude added, they are those of that real plus the integer.
+inline constexpr int real_bias = 0x4B400000;
+
+/// Such an integer, less `zero`, as a real. A conversion takes four times as long as this addition.
+ir::Expr unbiased(const ir::Expr& biased, int zero = 0);
 
 /// One row's block of 32 weights, as expressions of the row's words.
 class PackedBlock {

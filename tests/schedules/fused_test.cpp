@@ -34,7 +34,6 @@ class Matrix {
 /// The last panel, step and tile are all short.
 std::string difference_of(const Shipped& schedule) {
   MatmulProblem problem = schedule.problem;
-  if (problem.norm) return "";  // TMP
   problem.m = std::min<std::int64_t>(problem.m, 11);
   problem.n = 24;
   const bool has_long_blocks =
