@@ -1,3 +1,3 @@
 samebit_test(rows samebit_schedules samebit_sim samebit_cuda)
-# It fills large tensors.
-set_source_files_properties(row_case.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# These loop over millions of values.
+set_source_files_properties(elementary_test.cpp row_case.cpp PROPERTIES COMPILE_OPTIONS -O2)
