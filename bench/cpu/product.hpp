@@ -11,7 +11,9 @@
 namespace samebit {
 
 /// Far more than the last-level cache, which may keep a part of anything that is only a little larger.
-inline std::size_t rotation_bytes(const Backend& backend) { return 8 * backend.info().cache_bytes; }
+inline std::size_t rotation_bytes(const Backend& backend) {
+  return std::max<std::size_t>(2 * backend.info().cache_bytes, 512 << 20);
+}
 
 struct Shape {
   int m, n, k;

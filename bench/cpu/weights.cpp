@@ -37,7 +37,7 @@ sum_words(const std::byte* data, std::size_t bytes, ReadMethod method) {
     for (std::size_t at = offset; at < bytes; at += length) {
       for (std::size_t line = 0; line < step; line += cache_line) {
         const std::byte* from = data + at + line;
-        if (method.prefetch_bytes != 0) __builtin_prefetch(from + method.prefetch_bytes);
+        if (method.prefetch_bytes != 0) __builtin_prefetch(from + method.prefetch_bytes, 0, 2);
         Line words;
         std::memcpy(&words, from, cache_line);
         sum += words;
@@ -55,7 +55,7 @@ class PlainRead {
   explicit PlainRead(Backend& backend)
       : tasks_(rotation_bytes(backend) / task_bytes), memory_(backend.allocate((tasks_ + 1) * task_bytes)) {
     backend.fill(memory_.get(), std::byte{1}, (tasks_ + 1) * task_bytes);
-    for (const ReadMethod& other : {ReadMethod{1, 1024}, {1, 4096}, {2, 2048}, {4, 0}, {4, 1024}, {8, 0}}) {
+    for (const ReadMethod& other : {ReadMethod{1, 2048}, {1, 6144}, {2, 0}, {2, 2048}, {4, 0}, {4, 1024}, {8, 0}}) {
       const auto [best, next] = race({[&] { run(); }, [&] { run(other); }});
       if (next < best) method_ = other;
     }

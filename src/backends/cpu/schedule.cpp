@@ -47,9 +47,8 @@ bool skinny_has_arithmetic(const MatmulProblem& problem) {
 Schedule default_schedule(const MatmulProblem& problem) {
   const Shape shape = shape_of(problem);
   if (problem.arithmetic.int_dot) {
-    // Few rows take the weights in memory order. Many keep a step of a strip of A in the first-level cache.
-    return shape.m <= 16 ? Schedule{Family::integer, 48, 256, largest_integer.k}
-                         : Schedule{Family::integer, 192, 256, 1024};
+    // Few rows take the weights in memory order. Many keep a step of their codes in the second-level cache.
+    return {Family::integer, strip_rows, 256, shape.m <= 16 ? largest_integer.k : 4096};
   }
   if (shape.m <= (shape.b_by_column ? 16 : 24) && skinny_has_arithmetic(problem)) {
     // Long runs along B's contiguous axis keep the hardware's prefetcher ahead.
@@ -76,7 +75,7 @@ std::vector<Schedule> candidates(const MatmulProblem& problem) {
     if (std::none_of(found.begin(), found.end(), same)) found.push_back(schedule);
   };
   if (problem.arithmetic.int_dot) {
-    for (const int m : {192, 48}) {
+    for (const int m : {strip_rows, 192}) {
       for (const int k : {largest_integer.k, 1024, 256}) {
         for (const int n : {256, 64, 1024}) offer({Family::integer, m, n, k});
       }

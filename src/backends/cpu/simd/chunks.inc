@@ -165,8 +165,13 @@ class Row {
     std::array<float, row_strands> strands{};
     for_each_chunk([&](Chunk part) HWY_ATTR {
       Buffer buffer;
+      const float* x = values(part, buffer);
+      // Where the tensor is read in place, the strands' order hides its next chunk from the hardware's prefetcher.
+      for (int ahead = 0; x != buffer.values && ahead < 4 * part.count; ahead += cache_line) {
+        prefetch_to_second_level(reinterpret_cast<std::uintptr_t>(x + part.count) + ahead);
+      }
       float& strand = strands[part.index() % row_strands];
-      strand = (Real(strand) + chunk_sum(values(part, buffer), part.count, step)).first();
+      strand = (Real(strand) + chunk_sum(x, part.count, step)).first();
     });
     return tree_sum(strands.data(), std::min(chunks(), row_strands));
   }

@@ -4,6 +4,10 @@ constexpr int run_depth = 16;
 constexpr int panel_runs = panel_depth / run_depth;
 static_assert(panel_rows % lanes == 0);
 
+// In bytes. Measured: a kernel that only waits for memory loses a fifth at the longer distance, and others gain as
+// much.
+constexpr int near_ahead = 2048, far_ahead = 6144;
+
 // Calls `body` with the format as a compile-time constant.
 template <std::size_t index = 0, class Body>
 HWY_INLINE void with_format(WeightFormat format, const Body& body) {
@@ -35,13 +39,13 @@ struct Panel {
     return half(format.factor_field(of_offsets)) * hn::ConvertTo(f32s, hn::BitCast(i32s, integer));
   }
 
-  // Fetches one block's share of a panel that lies some way on. The hardware's prefetcher stops at the end of a page.
-  HWY_INLINE void prefetch_ahead(int block) const {
-    constexpr int distance = 4096;
+  // Fetches one block's share of what lies `distance` bytes on. The hardware's prefetcher falls behind a kernel that
+  // computes much between its loads.
+  HWY_INLINE void prefetch_ahead(int block, int distance = far_ahead) const {
     constexpr int lines = ceil_div(format.slots(), panel_blocks);
     const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(words + block * lines * panel_rows) + distance;
 #pragma GCC unroll 16
-    for (int line = 0; line < lines; ++line) __builtin_prefetch(reinterpret_cast<const void*>(first + line * 64));
+    for (int line = 0; line < lines; ++line) prefetch_to_second_level(first + line * cache_line);
   }
 
  private:

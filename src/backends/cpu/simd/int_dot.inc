@@ -109,17 +109,21 @@ constexpr int unrolled_blocks = HWY_NATIVE_FMA ? panel_blocks : 1;
 template <WeightFormat id, bool with_vnni>
 HWY_NOINLINE void integer_tile(QuantisedRows a, int rows, const WeightBlock b, Rows sums) {
   std::array<Floats, strip_rows> chains;
+  const std::uintptr_t two_blocks = 2 * a.block_pitch * sizeof(QuantisedBlock);
+  const int distance = rows == 1 && packed_format(id).plane_bits[0] == 8 ? near_ahead : far_ahead;
   for (int first_col = 0; first_col < b.cols; first_col += panel_rows) {
     for (int k = 0; k < b.depth; k += panel_depth) {
       for (int col = first_col; col < first_col + panel_rows; col += lanes) {
         const Panel<id> panel = panel_at<id>(b, col, b.k + k);
 #pragma GCC unroll unrolled_blocks
         for (int block = 0; block < panel_blocks; ++block) {
-          if (col == first_col) panel.prefetch_ahead(block);
+          if (col == first_col) panel.prefetch_ahead(block, distance);
           const BlockOfWeights<id, with_vnni> weights(panel, block);
           const QuantisedBlock* blocks = a.data + (k / block_depth + block) * a.block_pitch;
 #pragma GCC unroll 1
           for (int row = 0; row < rows; ++row) {
+            __builtin_prefetch(
+                reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(blocks + row) + two_blocks));
             const Floats chain = weights.continue_chain(blocks[row], block == 0 ? hn::Zero(f32s) : chains[row]);
             if (block + 1 < panel_blocks) {
               chains[row] = chain;

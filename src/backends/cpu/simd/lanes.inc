@@ -26,6 +26,14 @@ HWY_INLINE auto with_dtype(DType dtype, const Body& body) {
   return body(std::integral_constant<DType, DType::bf16>());
 }
 
+constexpr int cache_line = 64;
+
+// Fetching a stream into the first level would hold up the loads that are due. The address is an integer because it
+// may lie past the data, where a prefetch has no effect.
+HWY_INLINE void prefetch_to_second_level(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 HWY_INLINE Floats splat(float value) { return hn::Set(f32s, value); }
 HWY_INLINE Words word(std::uint32_t value) { return hn::Set(u32s, value); }
 HWY_INLINE Words words_of(Floats values) { return hn::BitCast(u32s, values); }

@@ -121,7 +121,7 @@ class Prefetcher {
     constexpr int lines = lanes * lanes * size_of(dtype) / cache_line;
 #pragma GCC unroll 16
     for (int line = 0; line < lines; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(run_ + fetched_), 0, second_level);
+      prefetch_to_second_level(run_ + fetched_);
       fetched_ += cache_line;
       if (fetched_ < run_bytes_) continue;
       run_ += stride_bytes_;
@@ -130,10 +130,6 @@ class Prefetcher {
   }
 
  private:
-  static constexpr int cache_line = 64;
-  // A band is larger than the first-level cache, and fetching it there holds up the loads of the present one.
-  static constexpr int second_level = 2;
-  // Addresses are unsigned integers because they run past the matrix, where a prefetch has no effect.
   std::uintptr_t run_bytes_, stride_bytes_, run_, fetched_ = 0;
 };
 
