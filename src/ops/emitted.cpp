@@ -84,10 +84,12 @@ class Description {
   [[nodiscard]] Json of(const ir::Expr& extent) const {
     if (extent->fn == ir::Fn::scalar) return interface_.scalars[extent->value].name;
     if (extent.constant()) return extent->value;
-    static constexpr std::array operators{"+", "-", "*", "/", "%", "min", "max"};
-    if (extent->fn >= ir::Fn::add && extent->fn <= ir::Fn::maximum) {
-      return Json::array({operators.at(static_cast<int>(extent->fn) - static_cast<int>(ir::Fn::add)),
-                          of(extent->args[0]), of(extent->args[1])});
+    const std::vector<ir::Expr>& args = extent->args;
+    if (extent->fn == ir::Fn::add) return Json::array({"+", of(args[0]), of(args[1])});
+    if (extent->fn == ir::Fn::multiply) return Json::array({"*", of(args[0]), of(args[1])});
+    if (extent->fn == ir::Fn::divide) return Json::array({"/", of(args[0]), of(args[1])});
+    if ((extent->fn == ir::Fn::shift_left || extent->fn == ir::Fn::shift_right) && args[1].constant()) {
+      return Json::array({extent->fn == ir::Fn::shift_left ? "*" : "/", of(args[0]), 1 << args[1]->value});
     }
     fail(ErrorKind::unsupported, "{} has an extent that a launch plan cannot state", identity_.schedule);
   }

@@ -27,6 +27,10 @@ bool is_slow_run() {
   return std::string_view(testing::UnitTest::GetInstance()->current_test_suite()->name()).starts_with("Slow");
 }
 
+// These two take seconds to compile each kernel.
+#define LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM() \
+  if (light() && (on_software_vulkan() || on_shim())) GTEST_SKIP() << "compiles slowly here, so it is in the slow run"
+
 TEST_P(Matmul, PackedWeightsOfEveryFormat) {
   std::vector<Case> cases;
   for (const WeightFormat format : all_weight_formats) {
@@ -41,6 +45,7 @@ TEST_P(Matmul, PackedWeightsOfEveryFormat) {
 }
 
 TEST_P(Matmul, PackedWeightsWithHardValuesAndScales) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   std::vector<Case> cases;
   for (const auto& [format, dtype] : {std::pair{q6_k, f16}, {int8, f32}, {q4_1, bf16}}) {
     for (const Values values : all_values) {
@@ -49,10 +54,11 @@ TEST_P(Matmul, PackedWeightsWithHardValuesAndScales) {
       append(cases, in_both_contracts(base, format));
     }
   }
-  check(cases);
+  check(cases, {.per_family = on_simulator() && !is_slow_run() ? 0 : 1});
 }
 
 TEST_P(Matmul, PackedWeightsInEverySizeOfTile) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   std::vector<Case> cases;
   for (const auto& [m, n, k] : {std::array{1, 1, 32}, {2, 16, 128}, {1, 130, 1184}, {16, 49, 160}, {70, 136, 288}}) {
     append(cases, in_both_contracts({.m = m, .n = n, .k = k}, q4_0));
@@ -61,6 +67,7 @@ TEST_P(Matmul, PackedWeightsInEverySizeOfTile) {
 }
 
 TEST_P(Matmul, PackedWeightsWithAnEpilogueBatchesAndStrides) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   Case empty = ragged(q8_0, 3), strided = empty, fused = empty;
   empty.k = 0;
   empty.bias = Placement{};
@@ -81,6 +88,7 @@ TEST_P(Matmul, PackedWeightsWithAnEpilogueBatchesAndStrides) {
 }
 
 TEST_P(Matmul, WeightOnlyTakesTheDenseContractsOptions) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   std::vector<Case> cases;
   for (const std::string& contract : contracts()) {
     cases.push_back({.m = 2, .n = 20, .k = 160, .contract = contract, .weights = q5_0});
@@ -94,6 +102,7 @@ TEST_P(Matmul, WeightOnlyTakesTheDenseContractsOptions) {
 }
 
 TEST_P(Matmul, WeightOnlyEqualsDenseOnTheExpandedWeights) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   std::vector<Case> cases;
   for (const WeightFormat format : all_weight_formats) {
     Case dense = ragged(format, 3);
@@ -111,6 +120,7 @@ TEST_P(Matmul, WeightOnlyEqualsDenseOnTheExpandedWeights) {
 }
 
 TEST_P(Matmul, ALeadingNorm) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   const Case base{.m = 1, .n = 40, .k = 1280, .norm = Placement{}};
   Case odd = base.sized(3, 9, 77).of(f32), hard = base.sized(4, 20, 256);
   odd.b.transposed = false;
@@ -129,6 +139,7 @@ TEST_P(Matmul, ALeadingNorm) {
 }
 
 TEST_P(Matmul, APackedRowIsTheSameInEveryBatchAndPosition) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   using Layer = std::tuple<WeightFormat, std::int64_t, std::int64_t>;
   const std::vector<Layer> layers = emulates_a_gpu() ? std::vector<Layer>{{q4_0, 24, 160}}
                                                      : std::vector<Layer>{{q4_0, 4096, 4096}, {q4_k, 576, 7168}};
@@ -162,10 +173,11 @@ TEST_P(Matmul, AVocabularyOf262144Rows) {
   Case by_rows = head;
   by_rows.b.transposed = false;
   check(in_both_contracts(head, q4_0), {.per_family = 0});
-  check({head, by_rows}, {.per_family = 0});
+  if (!light()) check({head, by_rows}, {.per_family = 0});
 }
 
 TEST_P(Matmul, ARecordedRunOnPackedWeightsReplaysOnTheCpu) {
+  LEAVE_TO_THE_SLOW_RUN_OF_LAVAPIPE_AND_THE_SHIM();
   const TemporaryFolder folder;
   const std::filesystem::path path = folder.path() / "trace";
   Recorder recorder(path, {TraceLevel::tensors});

@@ -59,6 +59,17 @@ TEST(MetalApp, ThePlansOwnCallGivesTheCpusBits) {
   EXPECT_TRUE(app.passes_check());
 }
 
+TEST(MetalApp, APlanForPackedWeightsPassesItsCheck) {
+  const std::string problem = "matmul:m=2,n=40,k=416,dtype=f16,weights=q4_1,int_dot=1,norm=1,bias=1";
+  const MetalApp app(
+      Json::parse(output_of(fmt::format("'{}' emit {} --target metal --json", SAMEBIT_PROGRAM, problem))));
+  EXPECT_EQ(app.plan().at("weights"), "q4_1");
+  EXPECT_EQ(app.plan().at("int_dot"), true);
+  EXPECT_EQ(app.plan().at("call").at("tensors").at("b").at("shape"), Json({3, 4 * 20, 16}));
+  EXPECT_TRUE(app.passes_check());
+  EXPECT_FALSE(app.passes_check(Arithmetic::toward_zero));
+}
+
 constexpr std::array other_arithmetics{Arithmetic::unfused, Arithmetic::toward_zero, Arithmetic::keeps_subnormals,
                                        Arithmetic::flushes_before_rounding, Arithmetic::flushes_rounded_subnormals};
 

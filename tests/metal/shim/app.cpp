@@ -83,6 +83,10 @@ std::string output_of(const std::string& command) {
 }
 
 std::int64_t extent_in(const Json& call, const Json& extent) {
+  if (extent.is_array()) {
+    const std::int64_t left = extent_in(call, extent.at(1)), right = extent_in(call, extent.at(2));
+    return extent.at(0) == "+" ? left + right : (extent.at(0) == "*" ? left * right : left / right);
+  }
   return extent.is_string() ? call.at("scalars").at(extent.get<std::string>()) : extent;
 }
 
