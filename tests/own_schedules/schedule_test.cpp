@@ -181,6 +181,10 @@ TEST(OwnSchedule, RefusesCallsThatItCannotServe) {
   EXPECT_TRUE(fails_with(ErrorKind::unsupported, "sim:TARGET", [&] { difference(schedule, Device("cpu"), ragged); }));
   EXPECT_TRUE(fails_with(ErrorKind::unsupported, "k_pieces is 2",
                          [&] { findings_of(schedule, "metal", f32, {.k_pieces = 2}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "takes no int_dot",
+                         [&] { findings_of(schedule, "metal", f32, {.int_dot = true}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "takes no norm_weight",
+                         [&] { findings_of(schedule, "metal", f32, {.norm_weight = Tensor(nullptr, f32, {8})}); }));
   EXPECT_TRUE(
       fails_with(ErrorKind::bad_input, "lock", [&] { findings_of(schedule, "metal", f32, {.schedule = "x"}); }));
   EXPECT_TRUE(fails_with(ErrorKind::unsupported, "sm_90a", [&] { findings_of(schedule, "sm_70"); }));
