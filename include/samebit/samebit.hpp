@@ -7,6 +7,7 @@
 #include "samebit/memory.hpp"
 #include "samebit/packed.hpp"
 #include "samebit/quantize.hpp"
+#include "samebit/row_ops.hpp"
 #include "samebit/schedule.hpp"
 #include "samebit/tensor.hpp"
 #include "samebit/trace.hpp"

@@ -14,7 +14,7 @@ enum class Strategy : std::uint8_t {
 };
 
 /// Which ops are searched. `convolution` includes its gradients.
-enum class Scope : std::uint8_t { all, dense, convolution, convolution_gradients, attention };
+enum class Scope : std::uint8_t { all, dense, convolution, convolution_gradients, attention, rows };
 
 /// How a search may spend time and memory. None of it changes a bit of any result. Set fields by name.
 struct TuneOptions {

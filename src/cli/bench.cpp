@@ -21,7 +21,8 @@ std::string text_of(const Workload& workload, const std::vector<Timing>& timings
     const Item& item = workload.items[i];
     const Work work = item.job->work(item.job->default_schedule());
     const auto rate = [&](double amount) { return fmt::format("{:.1f}", amount / timings[i].seconds / 1e9); };
-    table.add(item, {duration_text(timings[i].seconds), rate(work.flops), rate(work.bytes), timings[i].schedule});
+    table.add(item, {duration_text(timings[i].seconds), work.flops > 0 ? rate(work.flops) : "", rate(work.bytes),
+                     timings[i].schedule});
   }
   return workload.title() + table.text();
 }

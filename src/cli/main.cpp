@@ -137,7 +137,7 @@ class CommandLine {
     add_text("--shard", "I/N", flags.shard, "Tune part I of N, where I counts from 1");
     add_text("--strategy", "NAME", flags.strategy, "race (the default) or sequential");
     add_text("--scope", "NAME", flags.scope,
-             "all (the default), dense, convolution, convolution-gradients or attention");
+             "all (the default), dense, rows, convolution, convolution-gradients or attention");
     add_text("--max-classes", "N", flags.max_classes, "Search only the N costliest classes");
     add_text("--scratch", "SIZE", flags.scratch, "The most private memory at a time: 512MiB, 16GiB (the default)");
     add_text("--warm-ups", "N", flags.warm_ups, "Samples of each schedule that do not count (default: 1)");

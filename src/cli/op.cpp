@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "cli/matmul_problem.hpp"
 #include "cli/packed_run.hpp"
+#include "cli/row_problem.hpp"
 
 namespace samebit::cli {
 namespace {
@@ -14,6 +15,7 @@ const std::vector<Op>& all_ops() {
     std::vector<Op> list{{"matmul", parse_matmul, traced_matmul, prepare_matmul_run}};
     list.push_back({.name = "quantize", .convert = run_quantize});
     list.push_back({.name = "dequantize", .convert = run_dequantize});
+    for (const RowOpInfo& op : all_row_ops()) list.push_back({op.name, parse_row_op, traced_row_spec, prepare_row_run});
     return list;
   }();
   return ops;

@@ -52,9 +52,9 @@ class Spec {
   [[nodiscard]] virtual Emission emission(const Target& target) const = 0;
 };
 
-/// What one recorded call launches.
+/// What one recorded call with an output launches.
 struct TracedSpec {
-  std::shared_ptr<const Spec> spec;  ///< Null if it launches nothing.
+  std::shared_ptr<const Spec> spec;
   std::int64_t count = 1;
 };
 

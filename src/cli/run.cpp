@@ -59,7 +59,10 @@ Exit run(const Options& options) {
     return prepared->on(device);
   }();
   const HostTensor& out = result.tensors.front().second;
-  save_tensor(options.output, "out", out.view());
+  std::vector<NamedTensor> named;
+  named.reserve(result.tensors.size());
+  for (const auto& [name, tensor] : result.tensors) named.push_back({name, tensor.view()});
+  save_tensors(options.output, named);
   trace.publish();
 
   const RunReport report{device.name(), result.arithmetic, options.output,

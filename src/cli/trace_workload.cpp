@@ -1,5 +1,6 @@
 #include "cli/trace_workload.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "device/overlap.hpp"
@@ -16,16 +17,16 @@ std::vector<Item> items_of(TraceReader& trace, const std::string& contract, std:
   std::vector<Item> items;
   std::map<std::string, std::size_t> places;
   while (const std::optional<TracedCall> call = trace.next()) {
-    const TracedTensor* out = call->find_tensor("out");
+    const auto out = std::ranges::find(call->tensors, true, &TracedTensor::is_output);
     const Op* op = find_op(call->op);
-    if (op == nullptr || op->from_trace == nullptr || (out != nullptr && is_empty(out->view))) continue;
+    if (op == nullptr || op->from_trace == nullptr || (out != call->tensors.end() && is_empty(out->view))) continue;
     TracedSpec traced;
     try {
       traced = op->from_trace(*call, contract, kind_of(call->device) == kind_of(device));
     } catch (const Error& error) {
       fail(error.kind(), "{}: call {}: {}", trace.path().string(), call->index, error.what());
     }
-    if (!traced.spec) continue;
+    if (traced.count == 0) continue;
     const auto [place, is_new] = places.try_emplace(traced.spec->key(), items.size());
     const std::int64_t count = std::min(traced.count, max_count);
     if (is_new) items.push_back({.count = 0, .spec = traced.spec});

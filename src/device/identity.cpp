@@ -77,7 +77,6 @@ std::string domains_text(const Signature& signature) {
 std::string contract_text(const ir::Interface& interface) {
   if (!interface.reduction) return interface.flushes ? "fixed, flushing" : "none";
   const Arithmetic& arithmetic = interface.reduction->arithmetic;
-  if (arithmetic.int_dot) return "int-dot";
   return fmt::format("{}, operands={}, k_pieces={}", name_of(arithmetic.contract), name_of(arithmetic.operands),
                      arithmetic.k_pieces);
 }

@@ -58,10 +58,16 @@ void require_savable(const fs::path& path, DType dtype) {
 }
 
 void save_tensor(const fs::path& path, std::string_view name, const Tensor& tensor) {
-  require_savable(path, tensor.dtype());
-  if (extension_of(path) == ".npy") return write_npy(path, tensor);
   const NamedTensor only{name, tensor};
-  write_safetensors(path, {&only, 1});
+  save_tensors(path, {&only, 1});
+}
+
+void save_tensors(const fs::path& path, std::span<const NamedTensor> tensors) {
+  require_savable(path, tensors.front().tensor.dtype());
+  if (extension_of(path) != ".npy") return write_safetensors(path, tensors);
+  if (tensors.size() > 1)
+    fail_in(path, "a .npy file holds one tensor, and there are {}; name a .safetensors file", tensors.size());
+  write_npy(path, tensors.front().tensor);
 }
 
 }  // namespace samebit

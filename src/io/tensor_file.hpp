@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "io/host_tensor.hpp"
+#include "io/safetensors.hpp"
 #include "samebit/weight_format.hpp"
 
 namespace samebit {
@@ -26,5 +27,7 @@ void require_savable(const std::filesystem::path& path, DType dtype);
 
 /// Writes .npy if the name says so, and else safetensors that holds the tensor as `name`.
 void save_tensor(const std::filesystem::path& path, std::string_view name, const Tensor& tensor);
+/// The same for one or more. Throws if a .npy file would have to hold several.
+void save_tensors(const std::filesystem::path& path, std::span<const NamedTensor> tensors);
 
 }  // namespace samebit

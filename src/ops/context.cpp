@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/row_job.hpp"
 #include "samebit/error.hpp"
 
 namespace samebit {
@@ -15,7 +16,8 @@ Context::Context(std::shared_ptr<Hardware> hardware, const std::filesystem::path
                        : matmul_kernels_for(backend(), hardware_->library, store_.binaries(), mode() == Mode::frozen)),
       probes_(backend(), *kernels_),
       router_(*this),
-      routes_(*this, router_) {}
+      routes_(*this, router_),
+      rows_(std::make_shared<RowDispatch>(*this)) {}
 
 std::vector<ContractOffer> contract_offers(Context& context) {
   const Target* target = context.backend().target();

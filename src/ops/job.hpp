@@ -43,6 +43,8 @@ class Job {
   [[nodiscard]] virtual Arithmetic arithmetic() const = 0;
   /// The product whose instructions the device's profile should have rates for, if any.
   [[nodiscard]] virtual const MatmulProblem* product() const { return nullptr; }
+  /// What a call with this much workspace runs if the store has no record.
+  [[nodiscard]] virtual std::string untuned_schedule(std::size_t /*workspace*/) const { return default_schedule(); }
 
   // As in `Kernels`.
   [[nodiscard]] virtual std::vector<std::string> schedules() const = 0;
@@ -59,7 +61,7 @@ class Job {
   [[nodiscard]] virtual std::unique_ptr<Subject> subject() const = 0;
   /// What is wrong with the schedule's kernel on a small corner of the problem. It is brief enough for a first call.
   [[nodiscard]] virtual std::optional<Fault> fault_in_corner(const std::string& schedule) const = 0;
-  /// On random inputs that are not in the cache. Throws if they would be too large.
+  /// On random inputs, with any weights out of the cache. Throws if they would be too large.
   [[nodiscard]] virtual Timer timer(const std::string& schedule) const = 0;
   /// Runs every schedule on the same random inputs, then some of the rows at other batch sizes and positions.
   [[nodiscard]] virtual Check check(const Progress& progress) const = 0;

@@ -1,8 +1,28 @@
 #include "ops/kernel_sources.hpp"
 
+#include "backends/cpu/machine.hpp"
 #include "base/error.hpp"
 
 namespace samebit {
+namespace {
+
+#ifdef __clang__
+constexpr std::string_view host_compiler = __VERSION__;
+#else
+constexpr std::string_view host_compiler = "GCC " __VERSION__;
+#endif
+
+}  // namespace
+
+Precompiled cpu_kernel(const std::string& schedule, const ir::Interface& interface) {
+  return {.schedule = schedule,
+          .interface = interface,
+          .target = "cpu",
+          .instruction = std::string(cpu::this_machine().kernels->name),
+          .tile = "none",
+          .source = std::string(cpu_source_hash()),
+          .build = {host_compiler, own_code_digest()}};
+}
 
 std::shared_ptr<const Executable> ProgramLoader::load(const Program& program, const GiveUp& give_up) const {
   if (!frozen_ || !backend_.compiles()) return library_.build(program, cache_, give_up);

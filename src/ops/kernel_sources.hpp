@@ -30,6 +30,9 @@ struct KernelBinding {
   }
 };
 
+/// The identity of one of the CPU's kernels, with no tile.
+Precompiled cpu_kernel(const std::string& schedule, const ir::Interface& interface);
+
 /// The CPU's.
 template <class Base>
 class PrecompiledKernels : public Base {

@@ -6,42 +6,20 @@
 
 #include "base/error.hpp"
 #include "contract/matmul.hpp"
-#include "device/overlap.hpp"
+#include "io/host_tensor.hpp"
 
 namespace samebit {
 namespace {
 
-constexpr std::size_t workspace_alignment = 16;
+constexpr TensorChecks checks{"matmul"};
 
-std::string text_of(Tensor::Dims dims) {
-  std::string text;
-  for (const std::int64_t dim : dims) text += fmt::format("{}{}", text.empty() ? "" : ", ", dim);
-  return "[" + text + "]";
-}
-
-std::string shape_of(const Tensor& tensor) { return text_of(tensor.shape()); }
+std::string shape_of(const Tensor& tensor) { return shape_text(tensor.shape()); }
 
 void check_tensor(std::string_view name, const Tensor& tensor) {
-  if (tensor.dtype() > DType::i8) {
-    fail(ErrorKind::bad_input, "matmul: the type of {} is {}, which is no value of DType", name,
-         static_cast<int>(tensor.dtype()));
-  }
+  checks.sound(name, tensor);
   if (!is_real(tensor.dtype())) {
     fail(ErrorKind::bad_input, "matmul: {} is {}, and must be f32, f16 or bf16{}", name, name_of(tensor.dtype()),
          name == "b" ? "; int8 weights and their scales make a PackedWeight" : "");
-  }
-  if (std::ranges::any_of(tensor.shape(), [](std::int64_t extent) { return extent > max_extent; })) {
-    fail(ErrorKind::bad_input, "matmul: {} is {}, and no axis may be longer than {}; split the call", name,
-         shape_of(tensor), max_extent);
-  }
-  if (!is_addressable(tensor)) {
-    fail(ErrorKind::bad_input,
-         "matmul: {} is {} with strides {}, which reach beyond any memory; strides count elements", name,
-         shape_of(tensor), text_of(tensor.strides()));
-  }
-  if (!is_empty(tensor) && (reinterpret_cast<std::uintptr_t>(tensor.data()) & (size_of(tensor.dtype()) - 1)) != 0) {
-    fail(ErrorKind::bad_input, "matmul: {} is {} at address {}, which is not a multiple of {} bytes", name,
-         name_of(tensor.dtype()), tensor.data(), size_of(tensor.dtype()));
   }
 }
 
@@ -77,7 +55,7 @@ void check_product(const Tensor& a, const Tensor& b, const Tensor& out) {
   }
   if (const Tensor::Dims expected = Tensor::Dims(product).first(rank); !std::ranges::equal(out.shape(), expected)) {
     fail(ErrorKind::bad_input, "matmul: out is {}, but {} times {} is {}", shape_of(out), shape_of(a), shape_of(b),
-         text_of(expected));
+         shape_text(expected));
   }
 }
 
@@ -117,29 +95,6 @@ void check_addend(const Tensor& c, const Tensor& out) {
     fail(ErrorKind::bad_input, "matmul: c is {}, which does not broadcast to out, {}", shape_of(c), shape_of(out));
 }
 
-bool is_the_output(const Tensor& c, const Tensor& out) {
-  bool same = c.data() == out.data() && c.dtype() == out.dtype();
-  for (int from_last = 0; same && from_last < out.rank(); ++from_last) {
-    same = broadcast_stride(c, from_last) == broadcast_stride(out, from_last);
-  }
-  return same;
-}
-
-void refuse(Overlap found, std::string_view written, std::string_view other, std::string_view remedy) {
-  if (found == Overlap::no) return;
-  fail(ErrorKind::bad_input, "matmul: {} {} {}; {}", written,
-       found == Overlap::yes ? "overlaps" : "has strides too tangled to prove that it does not overlap", other, remedy);
-}
-
-void check_present(std::string_view name, const Tensor& tensor, const MatmulOptions& options) {
-  if (tensor.data() == nullptr && !is_empty(tensor)) {
-    fail(ErrorKind::bad_input, "matmul: {} is {}, and its data is null", name, shape_of(tensor));
-  }
-  if (!options.workspace.empty()) {
-    refuse(overlap(tensor, options.workspace), "the workspace", name, "give the workspace memory of its own");
-  }
-}
-
 }  // namespace
 
 bool reads_c(const MatmulOptions& options) { return (bits_of(options.beta) << 1U) != 0; }
@@ -164,25 +119,20 @@ void check_matmul_shapes(const Tensor& a, const RightOperand& b, const Tensor& o
 
 void check_matmul_memory(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options) {
   if (is_empty(out)) return;
-  const void* workspace = options.workspace.data();
-  if (!options.workspace.empty() &&
-      (workspace == nullptr || reinterpret_cast<std::uintptr_t>(workspace) % workspace_alignment != 0)) {
-    fail(ErrorKind::bad_input, "matmul: the workspace is at address {}; it must be a non-null multiple of {} bytes",
-         workspace, workspace_alignment);
-  }
-  check_present("out", out, options);
-  refuse(self_overlap(out), "out", "itself", "use strides that give each element an address of its own");
+  checks.aligned_workspace(options.workspace);
+  checks.present("out", out, options.workspace);
+  checks.writable("out", out);
   const ByteRange written = span_of(out);
   const auto check_input = [&](std::string_view name, const Tensor& input, std::string_view remedy) {
-    check_present(name, input, options);
-    if (written.meets(span_of(input))) refuse(overlap(out, input), "out", name, remedy);
+    checks.present(name, input, options.workspace);
+    if (written.meets(span_of(input))) checks.no_overlap(overlap(out, input), "out", name, remedy);
   };
   constexpr std::string_view write_elsewhere = "write the result to other memory";
   check_input("a", a, write_elsewhere);
   check_input("b", b.memory(), write_elsewhere);
   if (options.norm_weight) check_input("norm_weight", *options.norm_weight, write_elsewhere);
   if (options.bias) check_input("bias", *options.bias, write_elsewhere);
-  if (options.c && reads_c(options) && !is_the_output(*options.c, out)) {
+  if (options.c && reads_c(options) && (options.c->dtype() != out.dtype() || !lies_in_place(*options.c, out))) {
     check_input("c", *options.c, "c must be apart from it, or have the same address, type and strides");
   }
 }

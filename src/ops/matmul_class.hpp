@@ -6,14 +6,12 @@
 #include <vector>
 
 #include "contract/matmul.hpp"
+#include "ops/class_text.hpp"
 
 namespace samebit {
 
 /// The problems that share a winner. Only M goes by buckets: 1, 2-8, 9-16, then up to each power of two.
 std::string matmul_tuning_class(const MatmulProblem& problem);
-
-/// The largest M of each bucket, up to `most`. That reaches every class if the rows of `a` and `out` are contiguous.
-std::vector<std::int64_t> batch_ladder(std::int64_t most);
 
 /// For any layout: the largest M of each class that `problem_at` gives for M from 1 to `most`, ascending. Where M is a
 /// contiguous axis it decides the alignment too, so a bucket holds several classes.

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstring>
 #include <iterator>
-#include <random>
 
 #include "base/error.hpp"
+#include "ops/judging.hpp"
 
 namespace samebit {
 namespace {
@@ -15,20 +15,6 @@ namespace {
 constexpr std::size_t chunk_bytes = std::size_t{4} << 20;
 
 using Indices = std::vector<std::int64_t>;
-
-/// `count` indices below `extent`, but two at least: the first, the last, and one from each equal part between.
-Indices spread(std::int64_t extent, std::int64_t count) {
-  Indices indices(std::min(extent, std::max<std::int64_t>(count, 2)));
-  const std::int64_t parts = std::ssize(indices);
-  std::minstd_rand random;
-  for (std::int64_t part = 0; part < parts; ++part) {
-    const std::int64_t first = part * extent / parts;
-    indices[part] = first + static_cast<std::int64_t>(random()) % ((part + 1) * extent / parts - first);
-  }
-  indices.front() = 0;
-  indices.back() = extent - 1;
-  return indices;
-}
 
 template <class Value>
 HostMatrix gather(DType dtype, std::int64_t rows, std::int64_t cols, const Value& value) {
@@ -69,17 +55,6 @@ HostMatrix reference_of(const MatmulScratch& scratch, std::int64_t batch, const 
   if (c) call.c = c_part.view();
   reference_matmul(call);
   return expected;
-}
-
-template <class Bits>
-std::int64_t count_written(std::span<const std::byte> memory) {
-  std::int64_t count = 0;
-  for (std::size_t at = 0; at < memory.size(); at += sizeof(Bits)) {
-    Bits bits = 0;
-    std::memcpy(&bits, &memory[at], sizeof bits);
-    count += bits != static_cast<Bits>(-1);
-  }
-  return count;
 }
 
 }  // namespace
@@ -134,8 +109,7 @@ std::optional<Fault> MatmulJudge::fault(const std::string& schedule, const Matmu
 std::optional<std::string> MatmulJudge::coverage_fault() const {
   const MatmulCall& call = scratch_.call();
   const std::int64_t outputs = call.batch * call.m * call.n;
-  const std::int64_t written =
-      call.out.dtype == DType::f32 ? count_written<std::uint32_t>(baseline_) : count_written<std::uint16_t>(baseline_);
+  const std::int64_t written = count_written(baseline_, call.out.dtype);
   if (written == outputs) return std::nullopt;
   return fmt::format("it wrote {} elements, and the output has {}", written, outputs);
 }

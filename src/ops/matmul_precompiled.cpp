@@ -1,21 +1,13 @@
 #include "ops/matmul_precompiled.hpp"
 
-#include "backends/cpu/cpu_backend.hpp"
-#include "backends/cpu/machine.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "backends/cpu/schedule.hpp"
 #include "base/error.hpp"
-#include "device/executable.hpp"
+#include "ops/kernel_sources.hpp"
 #include "schedules/matmul_interface.hpp"
 
 namespace samebit {
 namespace {
-
-#ifdef __clang__
-constexpr std::string_view host_compiler = __VERSION__;
-#else
-constexpr std::string_view host_compiler = "GCC " __VERSION__;
-#endif
 
 /// The CPU's kernels assume nothing of a layout, and look for a bias and a c as they run.
 MatmulProblem any_layout(const MatmulProblem& problem) {
@@ -65,14 +57,9 @@ std::shared_ptr<const Executable> precompiled_matmul(const Backend& cpu, const M
   const std::optional<cpu::Schedule> tile = cpu::parse_schedule(schedule);
   if (!tile) fail(ErrorKind::bad_input, "matmul: {}", cpu_matmul_refusal(problem, schedule));
   const MatmulInterface in(any_layout(problem), {});
-  const Precompiled kernel{.schedule = schedule,
-                           .interface = in.declared,
-                           .nullable = 1U << in.bias | 1U << in.c,
-                           .target = "cpu",
-                           .instruction = std::string(cpu::this_machine().kernels->name),
-                           .tile = fmt::format("m={}, n={}, k={}", tile->m, tile->n, tile->k),
-                           .source = std::string(cpu_source_hash()),
-                           .build = {host_compiler, own_code_digest()}};
+  Precompiled kernel = cpu_kernel(schedule, in.declared);
+  kernel.nullable = 1U << in.bias | 1U << in.c;
+  kernel.tile = fmt::format("m={}, n={}, k={}", tile->m, tile->n, tile->k);
   return std::make_shared<const Executable>(cpu, kernel, [in, problem, schedule](const Arguments& arguments) {
     cpu_matmul(call_of(in, problem, arguments), schedule);
   });

@@ -11,8 +11,6 @@
 namespace samebit {
 namespace {
 
-constexpr std::size_t guard_bytes = 256;
-
 /// Inputs repeat after this many elements. It is prime, so rows do not repeat sooner.
 constexpr std::size_t pattern_length = 65521;
 
@@ -177,11 +175,11 @@ MatmulScratch::MatmulScratch(Backend& backend, const MatmulKernels& kernels, con
     : backend_(backend),
       kernels_(kernels),
       problem_(problem),
-      workspace_bytes_(largest_workspace(kernels, problem, schedules)),
       weight_copies_(weights == Weights::cold ? copies_to_stay_cold(backend, problem) : 1),
       a_(backend, shape_of_a(problem)),
       b_(backend, shape_of_b(problem), weight_copies_),
       out_(backend, shape_of_out(problem)),
+      workspace_(backend, largest_workspace(kernels, problem, schedules)),
       call_{.batch = problem.batch,
             .m = problem.m,
             .n = problem.n,
@@ -204,21 +202,10 @@ MatmulScratch::MatmulScratch(Backend& backend, const MatmulKernels& kernels, con
     call_.c = c_.emplace(backend, shape_of_c(problem, *problem.c)).view();
     call_.beta = -1.25F;
   }
-  if (workspace_bytes_ > 0) workspace_ = backend.allocate(workspace_bytes_ + 2 * guard_bytes);
 }
 
 MatrixView MatmulScratch::view_of_b(int copy) const {
   return problem_.packed ? MatrixView{b_.view(copy).data, problem_.a.dtype} : b_.view(copy);
-}
-
-std::byte* MatmulScratch::workspace() const { return workspace_ ? workspace_.get() + guard_bytes : nullptr; }
-
-bool MatmulScratch::workspace_guards_hold(std::size_t bytes) const {
-  if (!workspace_) return true;
-  std::array<std::byte, 2 * guard_bytes> guards{};
-  backend_.download(guards.data(), workspace_.get(), guard_bytes);
-  backend_.download(&guards[guard_bytes], workspace() + std::min(bytes, workspace_bytes_), guard_bytes);
-  return std::ranges::count(guards, poison) == std::ssize(guards);
 }
 
 void MatmulScratch::fill_addends(float scale) {
@@ -316,8 +303,8 @@ void MatmulScratch::plant_cancelling_terms() {
 
 void MatmulScratch::run(const MatmulKernel& kernel) {
   backend_.fill(out_.memory().data(), poison, out_.memory().size());
-  if (workspace_) backend_.fill(workspace_.get(), poison, workspace_bytes_ + 2 * guard_bytes);
-  kernel(call_, workspace(), backend_.own_stream());
+  workspace_.poison_all();
+  kernel(call_, workspace_.data(), backend_.own_stream());
   backend_.synchronize(backend_.own_stream());
 }
 
@@ -327,7 +314,7 @@ Stopwatch MatmulScratch::stopwatch(MatmulKernel kernel, int launches) {
     for (int launch = 0; launch < launches; ++launch) {
       next_copy_ = (next_copy_ + 1) % weight_copies_;
       call.b = view_of_b(next_copy_);
-      kernel(call, workspace(), stream);
+      kernel(call, workspace_.data(), stream);
     }
   });
 }

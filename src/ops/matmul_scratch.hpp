@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/guarded_workspace.hpp"
 #include "ops/host_matrix.hpp"
 #include "ops/matmul_kernels.hpp"
 #include "ops/packed_pattern.hpp"
@@ -91,7 +92,7 @@ class MatmulScratch {
   /// Poisons the output and the workspace, runs the kernel and waits.
   void run(const MatmulKernel& kernel);
   /// Whether the last run kept within `bytes` of the workspace.
-  [[nodiscard]] bool workspace_guards_hold(std::size_t bytes) const;
+  [[nodiscard]] bool workspace_guards_hold(std::size_t bytes) const { return workspace_.guards_hold(bytes); }
   /// Times `launches` launches, each on the next copy of b.
   Stopwatch stopwatch(MatmulKernel kernel, int launches);
 
@@ -113,18 +114,16 @@ class MatmulScratch {
   void fill_addends(float scale);
   bool fill_packed(PackedPattern::Kind kind, const Deadline& deadline = Deadline::never());
   [[nodiscard]] MatrixView view_of_b(int copy) const;
-  [[nodiscard]] std::byte* workspace() const;
 
   Backend& backend_;
   const MatmulKernels& kernels_;
   MatmulProblem problem_;
-  std::size_t workspace_bytes_;
   int weight_copies_;
   int next_copy_ = 0;
   ScratchMatrix a_, b_, out_;
   std::optional<ScratchMatrix> bias_, c_, norm_weight_;
   std::optional<PackedPattern> packed_;
-  Buffer workspace_;
+  GuardedWorkspace workspace_;
   MatmulCall call_;
 };
 

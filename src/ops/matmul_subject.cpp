@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "ops/forecast.hpp"
 #include "ops/matmul_testbed.hpp"
 
 namespace samebit {
@@ -65,40 +66,23 @@ class MatmulSubject final : public Subject {
 
   std::unique_ptr<Testbed> prepare(const std::vector<std::string>& candidates, int launches,
                                    const Deadline& deadline) override {
-    require_time_for(launches, candidates.front(), deadline);
+    require_time_for(launches, deadline,
+                     [&](std::int64_t scale) { return prepare_part(64 * scale, candidates.front()); });
     return std::make_unique<MatmulTestbed>(backend_, kernels_, problem_, candidates, Weights::cold, reference_products,
                                            deadline);
   }
 
  private:
-  /// A launch cannot be interrupted, so growing parts of the problem are timed first. Small parts use a device poorly
-  /// and overstate the whole: a forecast that fits is believed at once, and one that does not only from a long run.
-  void require_time_for(int launches, const std::string& schedule, const Deadline& deadline) {
-    const double long_run_seconds = std::min(deadline.seconds_left() / 64, 0.02);
-    for (std::int64_t side = 64; part_of(problem_, side) != problem_ && !deadline.passed(); side *= 2) {
-      MatmulProblem part = part_of(problem_, side);
-      // Shorter pieces of K may not suit the schedule.
-      if (!kernels_.refusal(part, schedule).empty()) part.k = problem_.k;
-      const double seconds = time_part(part, schedule);
-      const double forecast = seconds * products_of(problem_) / products_of(part);
-      if (forecast * launches < deadline.seconds_left()) return;
-      if (seconds > long_run_seconds) {
-        throw NoTime{fmt::format("one launch takes about {:.2g} s, so a search needs a budget of {:.2g} s or more",
-                                 forecast, forecast * launches)};
-      }
-    }
-  }
-
-  /// 0 if the schedule fails, which the search will find again and report.
-  double time_part(const MatmulProblem& part, const std::string& schedule) try {
-    MatmulScratch scratch(backend_, kernels_, part, {&schedule, 1}, Weights::warm);
-    scratch.randomise();
-    const Stopwatch stopwatch = scratch.stopwatch(kernels_.load(part, schedule), 1);
-    // The better of two, so that one stall does not call the search off.
-    const double first = stopwatch();
-    return std::min(first, stopwatch());
-  } catch (const Error&) {
-    return 0;
+  std::optional<TimedPart> prepare_part(std::int64_t side, const std::string& schedule) {
+    MatmulProblem part = part_of(problem_, side);
+    if (part == problem_) return std::nullopt;
+    // Shorter pieces of K may not suit the schedule.
+    if (!kernels_.refusal(part, schedule).empty()) part.k = problem_.k;
+    auto scratch = std::make_shared<MatmulScratch>(backend_, kernels_, part, std::span(&schedule, 1), Weights::warm);
+    scratch->randomise();
+    return TimedPart{
+        [scratch, stopwatch = scratch->stopwatch(kernels_.load(part, schedule), 1)] { return stopwatch(); },
+        products_of(part) / products_of(problem_)};
   }
 
   Context& context_;

@@ -34,7 +34,7 @@ bool can_run(const Request& request, const std::string& schedule) {
 std::string choice_from(const Request& request, const std::optional<Record>& record) {
   if (record && can_run(request, record->winner)) return record->winner;
   if (record && can_run(request, record->default_schedule)) return record->default_schedule;
-  return request.job.default_schedule();
+  return record ? request.job.default_schedule() : request.job.untuned_schedule(request.workspace_bytes);
 }
 
 }  // namespace

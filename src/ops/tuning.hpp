@@ -9,7 +9,7 @@
 #include "ops/job.hpp"
 #include "tune/tuner.hpp"
 
-// Tuning and timing for any op. All of it runs on private memory with random inputs that are not in the cache.
+// Tuning and timing for any op. All of it runs on private memory with random inputs.
 namespace samebit {
 
 struct CountedJob {

@@ -1,10 +1,10 @@
 #include "replay/operation.hpp"
 
-#include <array>
-
 #include "base/error.hpp"
 #include "ops/matmul.hpp"
 #include "ops/matmul_description.hpp"
+#include "ops/row_description.hpp"
+#include "ops/row_dispatch.hpp"
 
 namespace samebit {
 namespace {
@@ -15,20 +15,24 @@ void run_matmul(Context& context, const TracedCall& call, Stream stream) {
   matmul(context, traced.a, traced.b, traced.out, traced.options);
 }
 
-std::optional<int> matmul_row_axis(const TracedTensor& tensor) {
+std::optional<int> matmul_row_axis(const TracedCall& /*call*/, const TracedTensor& tensor) {
   const int axis = tensor.view.rank() - 2;
   const bool has_rows = axis >= 0 && tensor.name != "b" && (tensor.name != "c" || tensor.view.shape()[axis] > 1);
   return has_rows ? std::optional(axis) : std::nullopt;
 }
 
-constexpr std::array operations{Operation{"matmul", run_matmul, matmul_row_axis}};
+void run_rows(Context& context, const TracedCall& call, Stream stream) {
+  run_row_op(context, traced_row_op(call).view(), {.stream = stream});
+}
+
+constexpr Operation products{run_matmul, matmul_row_axis};
+constexpr Operation row_ops{run_rows, traced_row_axis};
 
 }  // namespace
 
 const Operation& find_operation(std::string_view name) {
-  for (const Operation& operation : operations) {
-    if (operation.name == name) return operation;
-  }
+  if (name == "matmul") return products;
+  if (find_row_op(name) != nullptr) return row_ops;
   fail(ErrorKind::unsupported, "this samebit has no op '{}'; use the version that recorded the trace, or a later one",
        name);
 }

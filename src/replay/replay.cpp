@@ -54,13 +54,13 @@ class Rerun {
   void choose_rows(const ReplayOptions& options) {
     std::set<std::int64_t> extents;
     for (const TracedTensor& tensor : call_.tensors) {
-      const std::optional<int> axis = operation_.row_axis(tensor);
+      const std::optional<int> axis = operation_.row_axis(call_, tensor);
       if (axis) extents.insert(tensor.view.shape()[*axis]);
       if (!axis && tensor.is_output) return;
     }
     // If the tensors disagree about the rows, the op will say so.
     if (options.rows == 0 || extents.size() != 1 || *extents.begin() <= options.rows) return;
-    for (const TracedTensor& tensor : call_.tensors) row_axes_[tensor.name] = operation_.row_axis(tensor);
+    for (const TracedTensor& tensor : call_.tensors) row_axes_[tensor.name] = operation_.row_axis(call_, tensor);
     if (row_axes_.size() != call_.tensors.size()) fail(ErrorKind::bad_input, "two tensors have one name");
     rows_ = sample_rows(*extents.begin(), options.rows, options.seed + call_.index);
   }

@@ -22,8 +22,11 @@ RowConfig config_named(std::string_view schedule) {
 }
 
 ir::Schedule build(const RowProblem& problem, const RowConfig& config, const Target& target) {
-  if (problem.op == RowOp::sample) return build_sample(problem, config, target);
-  return (config.family == RowFamily::map ? build_row_map : build_row_reduction)(problem, config, target);
+  const auto builder = config.family == RowFamily::map ? build_row_map : build_row_reduction;
+  ir::Schedule schedule = (problem.op == RowOp::sample ? build_sample : builder)(problem, config, target);
+  // Identities, traces and launch plans take the schedule's name from its first kernel.
+  schedule.kernels.front().name = name_of(config);
+  return schedule;
 }
 
 Scalars scalars_of(const RowExtents& extents) {

@@ -15,7 +15,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::array strategy_names{"race"sv, "sequential"sv};
-constexpr std::array scope_names{"all"sv, "dense"sv, "convolution"sv, "convolution-gradients"sv, "attention"sv};
+constexpr std::array scope_names{"all"sv,       "dense"sv, "convolution"sv, "convolution-gradients"sv,
+                                 "attention"sv, "rows"sv};
 constexpr std::array effort_names{"normal"sv, "high"sv, "highest"sv};
 
 template <class Enum, std::size_t count>

@@ -10,14 +10,14 @@ double Roofline::Errors::mean() const { return std::exp(log_sum / count); }
 
 std::optional<double> Roofline::uncorrected_seconds(const Work& work) const {
   const auto rate = profile_.flops_per_second.find(work.instructions);
-  if (rate == profile_.flops_per_second.end() || rate->second <= 0 || profile_.bytes_per_second <= 0) {
-    return std::nullopt;
-  }
+  const bool only_streams = work.instructions.empty() && work.padded_flops == 0 && work.bytes > 0;
+  const bool has_rate = rate != profile_.flops_per_second.end() && rate->second > 0;
+  if ((!has_rate && !only_streams) || profile_.bytes_per_second <= 0) return std::nullopt;
   const double slots = std::max(profile_.concurrent_blocks, 1.0);
   const double blocks = std::max(work.blocks, 1.0);
   // A last wave that is not full takes as long as a full one. Memory only needs enough blocks to keep it busy.
   const double wave_utilisation = blocks / (std::ceil(blocks / slots) * slots);
-  const double arithmetic = work.padded_flops / rate->second / wave_utilisation;
+  const double arithmetic = only_streams ? 0 : work.padded_flops / rate->second / wave_utilisation;
   const double memory = work.bytes / profile_.bytes_per_second / std::min(2 * blocks / slots, 1.0);
   const double seconds = work.kernels * profile_.launch_seconds + std::max(arithmetic, memory);
   return seconds > 0 && std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;

@@ -66,6 +66,15 @@ class Matmul : public DeviceTest {
   using DeviceTest::check;
 };
 
+struct RowCase;
+
+class RowOps : public DeviceTest {
+ protected:
+  /// Fails the test unless each case gives the reference's bytes: under every schedule on the CPU and when thorough,
+  /// else under the default, or one of each family.
+  void check(const std::vector<RowCase>& cases, bool each_family = false) const;
+};
+
 template <class T>
 void append(std::vector<T>& to, const std::vector<T>& more) {
   to.insert(to.end(), more.begin(), more.end());

@@ -8,5 +8,9 @@ INSTANTIATE_TEST_SUITE_P(Metal, Matmul, ::testing::Values(DeviceUnderTest{.name 
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(SlowMetal, Matmul, ::testing::Values(DeviceUnderTest{metal_shim()}),
                          ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Metal, RowOps, ::testing::Values(DeviceUnderTest{.name = metal_shim(), .light = true}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(SlowMetal, RowOps, ::testing::Values(DeviceUnderTest{metal_shim()}),
+                         ::testing::PrintToStringParamName());
 
 }  // namespace samebit::test
