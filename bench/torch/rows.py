@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("cells", nargs="*", default=CELLS, help="OP:DTYPES:ROWS:COLS, each a list with commas")
     parser.add_argument("--sweep", action="store_true", help="time every candidate too")
     parser.add_argument("--json", type=Path, help="append each cell's times to this file, as a line")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     library = Library(options.library)
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     for text in options.cells:

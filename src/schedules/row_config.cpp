@@ -43,7 +43,9 @@ std::vector<RowConfig> map_configs(const RowProblem& problem) {
   const int needed = power_of_two_from(ceil_div<std::int64_t>(cols, is_rope ? 2 * group_size : group_size));
   const int most_rows = is_rope ? power_of_two_from(problem.extents[RowAxis::heads]) : warp_size * warp_size;
   std::vector<RowConfig> configs;
-  for (const int groups : {1, 2, 4}) {
+  // Small work waits for its slowest thread; large work gains from more loads in flight.
+  const bool is_small = std::int64_t{power_of_two_from(problem.extents[RowAxis::rows])} * needed <= 1 << 18;
+  for (const int groups : is_small ? std::array{1, 2, 4} : std::array{4, 2, 1}) {
     for (const int block : {128, 256}) {
       const int threads = std::clamp(needed / groups, 1, block);
       if (groups > needed) continue;
@@ -63,16 +65,15 @@ std::vector<RowConfig> held_configs(std::int64_t cols) {
             {held, threads, 64 / threads, groups}};
   }
   const std::int64_t chunks = ceil_div<std::int64_t>(cols, row_chunk);
+  // With more than two chunks for each warp, or more chunks than warps can be, registers spill and a loop is faster.
+  if (chunks > warp_size) return {};
   std::vector<RowConfig> configs;
-  for (const int each : {1, 2, 3, 4}) {
+  for (const int each : {1, 2}) {
     const int warps = warps_for(ceil_div<std::int64_t>(chunks, each));
-    if (each > chunks || warps > warp_size || (each > 2 && chunks <= 16)) continue;
-    for (const int rows : {1, 2}) {
-      if (rows == 1 || warps <= 4) configs.push_back({held, warps * warp_size, rows, each * groups_per_chunk});
+    for (int rows = 1; rows <= (warps <= 4 ? 2 : 1); ++rows) {
+      configs.push_back({held, warps * warp_size, rows, each * groups_per_chunk});
     }
   }
-  // Two blocks on a multiprocessor take turns to load and to compute.
-  if (chunks > 16 && chunks <= warp_size) std::swap(configs[0], configs[1]);
   return configs;
 }
 
@@ -100,12 +101,24 @@ std::optional<RowConfig> parse_row_config(std::string_view name) {
 
 bool has_row_result(RowOp op) { return info_of(op).tensors.back().axes.size() == 1; }
 
-int registers_of(const RowProblem& problem, const RowConfig& config) {
+int run_of(const RowProblem& problem, const RowConfig& config, const Target& target) {
+  if (problem.op == RowOp::rope || problem.op == RowOp::sample) return group_size;
+  if (config.family != map && !target.has_warp_scope()) return group_size;
+  int run = group_size;
+  for (const RowTensorInfo& tensor : info_of(problem.op).tensors) {
+    if (!problem.has(tensor.slot) || tensor.axes.size() < 2) continue;
+    run = std::min(run, problem[tensor.slot].vector_bytes / size_of(problem[tensor.slot].dtype));
+  }
+  return std::max(run, group_size / config.threads);
+}
+
+int registers_of(const RowProblem& problem, const RowConfig& config, const Target& target) {
+  const int run = run_of(problem, config, target);
   int words = 0;
   for (const RowTensorInfo& tensor : info_of(problem.op).tensors) {
     if (tensor.is_output || !problem.has(tensor.slot) || tensor.axes.back() == RowAxis::rows) continue;
     const OperandLayout& layout = problem[tensor.slot];
-    words += Groups::words_of_one(layout.dtype, layout.vector_bytes / size_of(layout.dtype));
+    words += Groups::words_of_one(layout.dtype, std::min(layout.vector_bytes / size_of(layout.dtype), run));
   }
   if (problem.op == RowOp::sample) return 64;
   return words * (problem.op == RowOp::rope ? 3 : config.groups) + 32;
@@ -126,7 +139,7 @@ std::string refusal_of(const RowProblem& problem, const RowConfig& config, const
     return fmt::format("it holds {} elements of a row, and there are {}", config.cols(), cols);
   }
   const ir::Kernel outline{.roles = {{"all", 0, config.warps()}}};
-  if (const int needed = registers_of(problem, config); needed > outline.launch_registers(target)) {
+  if (const int needed = registers_of(problem, config, target); needed > outline.launch_registers(target)) {
     return fmt::format("it needs {} registers and has {}", needed, outline.launch_registers(target));
   }
   if (config.family != split) return {};
@@ -146,10 +159,15 @@ std::vector<RowConfig> row_configs(const RowProblem& problem, const Target& targ
   for (int warps = std::min(chunks, warp_size), count = 0; warps >= 1 && count < 3; warps /= 2, ++count) {
     configs.push_back({loop, warps * warp_size});
   }
+  // A held row this long fills a multiprocessor, whose loads and arithmetic then take turns. Two smaller blocks
+  // overlap, and 16-bit rows are still in the cache when they are read again.
+  if (chunks == warp_size && rows > target.multiprocessors && size_of(problem[RowSlot::x].dtype) == 2) {
+    configs.insert(configs.begin(), {loop, 512});
+  }
   if (chunks < 16 || rows > 2 * target.multiprocessors) return configs;
   // Its further launches pay off once a row keeps a block busy for longer than they take, and the device is mostly
   // idle.
-  const bool leads = chunks >= 64 && rows <= target.multiprocessors / 2;
+  const bool leads = chunks >= warp_size && rows <= target.multiprocessors / (chunks == warp_size ? 16 : 2);
   configs.insert(leads ? configs.begin() : configs.end(), {{split, 128}, {split, 32}, {split, 256}});
   return configs;
 }

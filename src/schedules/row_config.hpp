@@ -37,8 +37,11 @@ std::optional<RowConfig> parse_row_config(std::string_view name);
 /// Whether the op has one result for each row, and not one for each element.
 bool has_row_result(RowOp op);
 
+/// The elements of a group that lie side by side: one access to the rows, where the target can then sum them.
+int run_of(const RowProblem& problem, const RowConfig& config, const Target& target);
+
 /// The registers that a thread needs, with some for addresses.
-int registers_of(const RowProblem& problem, const RowConfig& config);
+int registers_of(const RowProblem& problem, const RowConfig& config, const Target& target);
 
 /// Why the config cannot run the problem; empty if it can. The length of its loops is not looked at.
 std::string refusal_of(const RowProblem& problem, const RowConfig& config, const Target& target);

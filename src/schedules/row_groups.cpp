@@ -21,17 +21,18 @@ TensorRow row_at(int tensor, std::vector<Expr> leading) {
           }};
 }
 
-Groups::Groups(ir::ThreadCode& code, int tensor, int count)
+Groups::Groups(ir::ThreadCode& code, int tensor, int count, const Spread& spread)
     : code_(&code),
+      spread_(spread),
       dtype_(code.interface().tensors.at(tensor).dtype),
-      width_(code.interface().tensors[tensor].vector_width()),
+      width_(std::min(code.interface().tensors[tensor].vector_width(), spread.run)),
       words_(words_of_one(dtype_, width_)),
       registers_(code.registers(code.interface().tensors[tensor].name + "_groups", ir::Type::i32, count * words_)) {}
 
 void Groups::load(const Expr& group, const TensorRow& row, const Expr& col) const {
   code_->repeat("piece", group_size / width_, [&](const Expr& piece) {
     code_->load(registers_.at(group * words_ + piece * (width_ / per_word())),
-                address_of(*code_, row, col + piece * width_), width_ * size_of(dtype_));
+                address_of(*code_, row, col + spread_.offset_of(piece * width_)), width_ * size_of(dtype_));
   });
 }
 
@@ -64,7 +65,7 @@ symbolic::Real Groups::at(const Expr& group, const Expr& index) const {
 }
 
 symbolic::Truth Groups::is_inside(const Expr& col, const Expr& index, const Expr& cols) const {
-  return {less(col + (index & -width_), cols)};
+  return {less(col + spread_.offset_of(index & -width_), cols)};
 }
 
 ir::Words group_values(ir::ThreadCode& code) { return code.registers("values", ir::Type::f32, group_size); }
@@ -74,17 +75,18 @@ Expr stored_form(DType dtype, const symbolic::Real& value) {
   return dtype == DType::f32 ? canonical(finished(value).expr) : finished(value).expr;
 }
 
-void store_group(ir::ThreadCode& code, const TensorRow& row, const Expr& col, const Groups::Element& value) {
+void store_group(ir::ThreadCode& code, const TensorRow& row, const Expr& col, const Groups::Element& value,
+                 const Spread& spread) {
   const ir::GlobalTensor& tensor = code.interface().tensors.at(row.tensor);
   const ir::Words values = group_values(code);
   code.repeat("element", group_size,
               [&](const Expr& index) { code.set(values.at(index), stored_form(tensor.dtype, value(index))); });
-  const int width = tensor.vector_width();
+  const int width = std::min(tensor.vector_width(), spread.run);
   code.repeat("piece", group_size / width, [&](const Expr& piece) {
     std::vector<Expr> run;
     run.reserve(width);
     for (int index = 0; index < width; ++index) run.push_back(values[piece * width + index]);
-    code.store(address_of(code, row, col + piece * width), tensor.dtype, run);
+    code.store(address_of(code, row, col + spread.offset_of(piece * width)), tensor.dtype, run);
   });
 }
 

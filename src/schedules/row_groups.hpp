@@ -9,8 +9,20 @@
 
 namespace samebit {
 
-/// The neighbouring elements of a row that a thread takes together: 16 bytes of a 16-bit type.
+/// The elements of a row that a thread takes together: 16 bytes of a 16-bit type.
 inline constexpr int group_size = 8;
+
+/// Where a group's elements lie: in runs, between which come the runs of the other threads. Accesses are coalesced if a
+/// run is one access.
+struct Spread {
+  int run = group_size;
+  int threads = 1;
+
+  /// From the group's first element.
+  [[nodiscard]] ir::Expr offset_of(const ir::Expr& index) const {
+    return run == group_size ? index : index / run * (threads * run) + index % run;
+  }
+};
 
 /// One row of a tensor. Accesses are as wide as the tensor's alignment allows, so the row must be its contiguous axis,
 /// if it has one.
@@ -28,7 +40,7 @@ class Groups {
  public:
   using Element = std::function<symbolic::Real(const ir::Expr& index)>;
 
-  Groups(ir::ThreadCode& code, int tensor, int count);
+  Groups(ir::ThreadCode& code, int tensor, int count, const Spread& spread = {});
   static int words_of_one(DType dtype, int vector_width) { return size_of(dtype) == 2 && vector_width > 1 ? 4 : 8; }
 
   /// Elements outside the tensor are zeros.
@@ -46,6 +58,7 @@ class Groups {
   [[nodiscard]] int per_word() const { return group_size / words_; }
 
   ir::ThreadCode* code_;
+  Spread spread_;
   DType dtype_;
   int width_, words_;
   ir::Words registers_;
@@ -57,6 +70,7 @@ ir::Words group_values(ir::ThreadCode& code);
 /// A result as it is stored: `finished`, and with the one NaN.
 ir::Expr stored_form(DType dtype, const symbolic::Real& value);
 
-void store_group(ir::ThreadCode& code, const TensorRow& row, const ir::Expr& col, const Groups::Element& value);
+void store_group(ir::ThreadCode& code, const TensorRow& row, const ir::Expr& col, const Groups::Element& value,
+                 const Spread& spread = {});
 
 }  // namespace samebit

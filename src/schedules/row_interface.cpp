@@ -102,7 +102,7 @@ Arguments gpu_row_arguments(const RowCall& call, void* workspace) {
 }
 
 std::optional<Groups> RowKernel::groups_of(RowSlot slot, int count) const {
-  return problem.has(slot) ? std::optional(Groups(code, interface.tensors[slot], count)) : std::nullopt;
+  return problem.has(slot) ? std::optional(groups_in(slot, count)) : std::nullopt;
 }
 
 Real RowKernel::real_at(RowSlot slot, std::vector<Expr> coordinates) const {
@@ -132,9 +132,18 @@ ir::KernelSchedule finish_row_kernel(ir::KernelBuilder& kernel, const RowProblem
                                      const RowInterface& interface, const RowConfig& config, const Target& target,
                                      const std::function<void(const RowKernel&)>& body) {
   kernel.role("all", config.warps());
+  // Left alone, the device's compiler takes half as many again, and fewer rows are in flight.
+  constexpr int enough_registers = 64;
+  if (config.family == RowFamily::held && config.groups == groups_per_chunk &&
+      registers_of(problem, config, target) <= enough_registers) {
+    kernel.kernel().blocks_per_multiprocessor =
+        std::clamp(target.registers_per_multiprocessor / enough_registers / warp_size / config.warps(), 1, 16);
+  }
+  const Spread spread{run_of(problem, config, target),
+                      config.family == RowFamily::map ? config.threads : std::min(config.threads, warp_size)};
   kernel.per_thread(interface.declared, [&](ir::ThreadCode& code) {
     const Team team(code, target, config.warps());
-    body(RowKernel(problem, interface, team));
+    body(RowKernel(problem, interface, team, spread));
   });
   return kernel.finish();
 }

@@ -22,13 +22,14 @@ inline constexpr int max_row_passes = 2;
 /// One kernel of a row op, for a builder to write its thread code.
 class RowKernel {
  public:
-  RowKernel(const RowProblem& problem, const RowInterface& interface, const Team& team)
-      : problem(problem), interface(interface), team(team), code(team.code()) {}
+  RowKernel(const RowProblem& problem, const RowInterface& interface, const Team& team, const Spread& spread)
+      : problem(problem), interface(interface), team(team), code(team.code()), spread(spread) {}
 
   const RowProblem& problem;
   const RowInterface& interface;
   const Team& team;
   ir::ThreadCode& code;
+  Spread spread;
 
   [[nodiscard]] ir::Expr cols() const { return interface.extents[RowAxis::cols]; }
   [[nodiscard]] TensorRow row_of(RowSlot slot, std::vector<ir::Expr> leading = {}) const {
@@ -36,6 +37,12 @@ class RowKernel {
   }
   /// Registers for a tensor, if the call has it.
   [[nodiscard]] std::optional<Groups> groups_of(RowSlot slot, int count) const;
+  [[nodiscard]] Groups groups_in(RowSlot slot, int count) const {
+    return {code, interface.tensors[slot], count, spread};
+  }
+  void store(RowSlot slot, const ir::Expr& row, const ir::Expr& col, const Groups::Element& value) const {
+    store_group(code, row_of(slot, {row}), col, value, spread);
+  }
 
   /// Zero outside the tensor.
   [[nodiscard]] symbolic::Real real_at(RowSlot slot, std::vector<ir::Expr> coordinates) const;

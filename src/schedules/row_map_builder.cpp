@@ -20,7 +20,7 @@ struct Share {
   }
 
   [[nodiscard]] Groups load(RowSlot slot, const std::vector<Expr>& leading) const {
-    const Groups groups(kernel.code, kernel.interface.tensors[slot], config.groups);
+    const Groups groups = kernel.groups_in(slot, config.groups);
     for_each_group([&](const Expr& group, const Expr& col) { groups.load(group, kernel.row_of(slot, leading), col); });
     return groups;
   }
@@ -28,8 +28,8 @@ struct Share {
   void store(RowSlot slot,
              const std::function<Real(const Expr& group, const Expr& index, const Expr& col)>& value) const {
     for_each_group([&](const Expr& group, const Expr& col) {
-      store_group(kernel.code, kernel.row_of(slot, {row}), col,
-                  [&](const Expr& index) { return value(group, index, col + index); });
+      kernel.store(slot, row, col,
+                   [&](const Expr& index) { return value(group, index, col + kernel.spread.offset_of(index)); });
     });
   }
 };
@@ -119,7 +119,7 @@ ir::Schedule build_row_map(const RowProblem& problem, const RowConfig& config, c
   const auto body = [&](const RowKernel& kernel) {
     const Expr line = kernel.code.let("line", first_line + ir::ThreadCode::thread() / config.threads);
     const Expr first = kernel.code.let(
-        "first", first_col / (is_rope ? 2 : 1) + ir::ThreadCode::thread() % config.threads * group_size);
+        "first", first_col / (is_rope ? 2 : 1) + ir::ThreadCode::thread() % config.threads * kernel.spread.run);
     if (is_rope) return write_rope(kernel, token, line, first);
     const Share share{kernel, config, line, first};
     problem.op == RowOp::rope_tables ? write_rope_tables(share) : write_activation(share);

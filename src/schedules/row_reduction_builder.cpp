@@ -28,7 +28,7 @@ class Passes {
         row_(std::move(row)),
         groups_(groups),
         chunk_gap_(chunk_gap),
-        x_(code_, kernel.interface.tensors[x], groups),
+        x_(kernel.groups_in(x, groups)),
         residual_(kernel.groups_of(residual, groups)),
         weight_(kernel.groups_of(weight, groups)),
         bias_(kernel.groups_of(bias, groups)) {}
@@ -49,7 +49,9 @@ class Passes {
     if (for_results) load_all(weight_, kernel_.row_of(weight));
     if (for_results) load_all(bias_, kernel_.row_of(bias));
     if (takes_exponentials(op_) && !is_done()) {
-      for_each_group(first, [&](const Expr& group, const Expr& col) { x_.pad(group, col, kernel_.cols()); });
+      code_.when(less(kernel_.cols(), col_of(first, groups_ - 1) + kernel_.spread.offset_of(group_size - 1) + 1), [&] {
+        for_each_group(first, [&](const Expr& group, const Expr& col) { x_.pad(group, col, kernel_.cols()); });
+      });
     }
     if (!residual_) return;
     code_.repeat("group", groups_, [&](const Expr& group) {
@@ -77,10 +79,9 @@ class Passes {
   void store_elements(const Expr& first) const {
     for_each_group(first, [&](const Expr& group, const Expr& col) {
       if (kernel_.problem.has(residual_out)) {
-        store_group(code_, kernel_.row_of(residual_out, {row_}), col,
-                    [&](const Expr& index) { return x_.at(group, index); });
+        kernel_.store(residual_out, row_, col, [&](const Expr& index) { return x_.at(group, index); });
       }
-      store_group(code_, kernel_.row_of(out, {row_}), col, [&](const Expr& index) { return element(group, index); });
+      kernel_.store(out, row_, col, [&](const Expr& index) { return element(group, index); });
     });
   }
 
@@ -142,23 +143,23 @@ class Passes {
 void write_held(const RowKernel& kernel, const RowConfig& config, const Expr& first_row) {
   ir::ThreadCode& code = kernel.code;
   const Team& team = kernel.team;
-  const int lanes = std::min(config.threads, warp_size);
+  const int lanes = kernel.spread.threads;
   const int warps = ceil_div(config.threads, warp_size);
   const int chunks_each = ceil_div(config.groups, groups_per_chunk);
   const Expr local_row = code.let("local_row", lanes < warp_size ? code.thread() / lanes : warp() / warps);
   const Expr own_warp = code.let("own_warp", warp() % warps);
-  const Expr first = code.let("first", own_warp * row_chunk + lane() % lanes * group_size);
+  const Expr first = code.let("first", own_warp * row_chunk + lane() % lanes * kernel.spread.run);
 
   Passes passes(kernel, code.let("row", first_row + local_row), config.groups, warps * row_chunk);
   passes.load(first, true);
   while (!passes.is_done()) {
     if (warps * chunks_each == 1) {
-      passes.end_pass(team.chunk_total(passes.fold(), passes.step(first), config.groups, lanes));
+      passes.end_pass(team.chunk_total(passes.fold(), passes.step(first), kernel.spread, config.groups));
       continue;
     }
     const ir::SharedTile totals = team.cells("chunks", config.rows, warps * chunks_each);
     code.repeat("chunk", chunks_each, [&](const Expr& chunk) {
-      const Expr total = team.chunk_total(passes.fold(), passes.step(first, chunk));
+      const Expr total = team.chunk_total(passes.fold(), passes.step(first, chunk), kernel.spread);
       code.when(equal(lane(), 0), [&] { team.write(totals, local_row, chunk * warps + own_warp, total); });
     });
     team.barrier();
@@ -173,7 +174,8 @@ void write_loop(const RowKernel& kernel, const Expr& row) {
   const Team::Walk walk{
       .cols = kernel.cols(),
       .load = [&](const Expr& /*slot*/, const Expr& /*row*/, const Expr& col) { passes.load(col, false); },
-      .step = [&](const Expr& /*slot*/, const Expr& col) { return passes.step(col); }};
+      .step = [&](const Expr& /*slot*/, const Expr& col) { return passes.step(col); },
+      .spread = kernel.spread};
   while (!passes.is_done()) passes.end_pass(kernel.team.walk(passes.fold(), walk)(0));
   if (has_row_result(kernel.problem.op)) return passes.store_row_result(equal(code.thread(), 0));
 
@@ -181,7 +183,8 @@ void write_loop(const RowKernel& kernel, const Expr& row) {
   const Expr turns = code.let("turns", tiles_of(kernel.cols(), span));
   code.loop("turn", turns, [&](const Expr& turn) {
     // Backwards: the end of the row is the likeliest to be in the cache still.
-    const Expr first = code.let("first", max(turns - 1 - turn, 0) * span + warp() * row_chunk + lane() * group_size);
+    const Expr first =
+        code.let("first", max(turns - 1 - turn, 0) * span + warp() * row_chunk + lane() * kernel.spread.run);
     passes.load(first, true);
     passes.store_elements(first);
   });
@@ -193,7 +196,7 @@ void write_split(const RowKernel& kernel, int pass, const Expr& row, const Expr&
   const bool is_last = pass == passes_of(kernel.problem.op);
   const bool has_chunk = !is_last || !has_row_result(kernel.problem.op);
   const Expr chunk = code.let("chunk", first_col / row_chunk + warp());
-  const Expr first = code.let("first", chunk * row_chunk + lane() * group_size);
+  const Expr first = code.let("first", chunk * row_chunk + lane() * kernel.spread.run);
   const Expr chunks = code.let("chunks", tiles_of(kernel.cols(), row_chunk));
   const auto total_at = [&](int of_pass, const Expr& index) {
     return code.global(kernel.interface.totals, {row, of_pass, index});
@@ -218,7 +221,7 @@ void write_split(const RowKernel& kernel, int pass, const Expr& row, const Expr&
     passes.end_pass(kernel.team.across_lanes(fold, strand[0]));
   }
   if (is_last) return has_chunk ? passes.store_elements(first) : passes.store_row_result(equal(code.thread(), 0));
-  const Expr total = kernel.team.chunk_total(passes.fold(), passes.step(first));
+  const Expr total = kernel.team.chunk_total(passes.fold(), passes.step(first), kernel.spread);
   code.when(equal(lane(), 0), [&] { code.store(total_at(pass, chunk), DType::f32, {total}); });
 }
 

@@ -84,7 +84,7 @@ std::vector<Expr> Team::across_threads(const Fold& fold, std::vector<Expr> value
   return values;
 }
 
-Expr Team::chunk_total(const Fold& fold, const StrandStep& step, int groups, int lanes) const {
+Expr Team::chunk_total(const Fold& fold, const StrandStep& step, const Spread& spread, int groups) const {
   const ir::Words strands = group_values(code_);
   code_.repeat("strand", group_size, [&](const Expr& index) { code_.set(strands.at(index), fold.identity); });
   code_.repeat("group", groups, [&](const Expr& group) {
@@ -95,7 +95,25 @@ Expr Team::chunk_total(const Fold& fold, const StrandStep& step, int groups, int
   std::vector<Expr> own;
   own.reserve(group_size);
   for (int index = 0; index < group_size; ++index) own.push_back(strands[index]);
-  return across_lanes(fold, tree(fold, own), lanes);
+  if (spread.run == group_size) return across_lanes(fold, tree(fold, own), spread.threads);
+
+  // Each run has a tree over the lanes. In its first levels a lane keeps half of its runs and hands on the others,
+  // until the low bits of its index name the one run that it has left.
+  const int runs = group_size / spread.run;
+  for (int run = 0; run < runs; ++run) {
+    own[run] = code_.let("run", tree(fold, std::span(own).subspan(run * spread.run, spread.run)));
+  }
+  for (int gap = 1; gap < runs; gap *= 2) {
+    for (int kept = 0; kept < runs / gap / 2; ++kept) {
+      const Expr even = own[2 * kept], odd = own[2 * kept + 1];
+      const Expr handed = shuffle_xor(select(lane() & gap, even, odd), gap);
+      own[kept] = code_.let("run", fold.join(select(lane() & gap, odd, even), handed));
+    }
+  }
+  for (int gap = runs; gap < spread.threads; gap *= 2) {
+    own[0] = code_.let("run", fold.join(own[0], shuffle_xor(own[0], gap)));
+  }
+  return across_lanes(fold, own[0], runs);
 }
 
 Expr Team::row_total(const Fold& fold, const ir::SharedTile& totals, const Expr& row, const Expr& count) const {
@@ -133,13 +151,14 @@ std::function<Expr(const Expr&)> Team::walk(const Fold& fold, const Walk& rows) 
     code_.loop("lap", laps, [&](const Expr& lap) {
       const auto chunk_of = [&](const Expr& slot) { return lap * row_strands + strand_of(slot); };
       const auto col_of = [&](const Expr& slot) {
-        return code_.let("col", chunk_of(slot) * row_chunk + lane() * group_size);
+        return code_.let("col", chunk_of(slot) * row_chunk + lane() * rows.spread.run);
       };
       const Expr has_work = less(task_of(0), tasks) & (rows.in_flight == 1 ? less(chunk_of(0), chunks) : 1);
       code_.when(has_shuffles_ ? has_work : 1, [&] {
         for_each_slot([&](const Expr& slot) { rows.load(slot, code_.let("row", row_of(slot)), col_of(slot)); });
         for_each_slot([&](const Expr& slot) {
-          code_.set(chains.at(slot), fold.join(chains[slot], chunk_total(fold, rows.step(slot, col_of(slot)))));
+          code_.set(chains.at(slot),
+                    fold.join(chains[slot], chunk_total(fold, rows.step(slot, col_of(slot)), rows.spread)));
         });
       });
     });

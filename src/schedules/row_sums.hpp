@@ -46,9 +46,10 @@ class Team {
   /// The tree over all the team's threads, for each of the values.
   [[nodiscard]] std::vector<ir::Expr> across_threads(const Fold& fold, std::vector<ir::Expr> values) const;
 
-  /// A chunk's total, from `groups` groups in each of `lanes` lanes.
-  [[nodiscard]] ir::Expr chunk_total(const Fold& fold, const StrandStep& step, int groups = groups_per_chunk,
-                                     int lanes = warp_size) const;
+  /// A chunk's total, from `groups` groups in each of the spread's lanes. With several runs to a group it needs
+  /// shuffles, and at least as many lanes as runs.
+  [[nodiscard]] ir::Expr chunk_total(const Fold& fold, const StrandStep& step, const Spread& spread,
+                                     int groups = groups_per_chunk) const;
   /// A row's total, from the first `count` of a row of cells, which hold its chunks' or its strands' totals.
   [[nodiscard]] ir::Expr row_total(const Fold& fold, const ir::SharedTile& totals, const ir::Expr& row,
                                    const ir::Expr& count) const;
@@ -62,6 +63,7 @@ class Team {
     /// Loads the thread's groups of a chunk, the first of which starts at `col`, into one of `in_flight` slots.
     std::function<void(const ir::Expr& slot, const ir::Expr& row, const ir::Expr& col)> load;
     std::function<StrandStep(const ir::Expr& slot, const ir::Expr& col)> step;
+    Spread spread{group_size, warp_size};
   };
   /// Ends with a barrier. Returns what writes the code for a row's total.
   [[nodiscard]] std::function<ir::Expr(const ir::Expr& row)> walk(const Fold& fold, const Walk& rows) const;

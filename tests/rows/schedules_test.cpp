@@ -56,6 +56,8 @@ void expect_sums(Backend& device, int most) {
     const bool writes_rows = op < log_prob;
     for (const RowRecipe& recipe : std::vector<RowRecipe>{
              {.op = op, .rows = 7, .cols = 1, .dtype = DType::f32},
+             {.op = op, .rows = 6, .cols = 27, .dtype = DType::f32},
+             {.op = op, .rows = 6, .cols = 1203, .dtype = DType::f32},
              {.op = op, .rows = 19, .cols = 40, .with_optional = false, .in_place = writes_rows},
              {.op = op, .rows = 6, .cols = 517, .dtype = DType::f16, .step = -2, .gap = 3},
              {.op = op,
