@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "contract/packed_blocks.hpp"
-#include "samebit/samebit.hpp"
+#include "peer.hpp"
 
 namespace samebit::bench {
 namespace {
@@ -25,23 +25,6 @@ struct Call {
   std::int64_t m, n, k, copy;
   bool int_dot;
 };
-
-const Device& gpu() {
-  static const Device device("cuda:0");
-  return device;
-}
-
-/// The text that `body` returns, or after a `!` its error. It lasts until the thread's next call.
-template <class Body>
-const char* text_of(const Body& body) {
-  thread_local std::string text;
-  try {
-    text = body();
-  } catch (const std::exception& error) {
-    text = std::string("!") + error.what();
-  }
-  return text.c_str();
-}
 
 template <class Function>
 const char* with_arguments(const Call& call, Stream stream, const Function& function) {
@@ -91,7 +74,13 @@ const char* tune(const Call* call, double seconds) {
   });
 }
 
-// NORM
+const char* normalise(const void* x, const void* weight, void* out, std::int64_t m, std::int64_t k, Stream stream) {
+  return text_of([&] {
+    rms_norm(gpu(), Tensor(x, DType::bf16, {m, k}), Tensor(weight, DType::bf16, {k}), Tensor(out, DType::bf16, {m, k}),
+             MatmulOptions().norm_eps, {.stream = stream});
+    return "";
+  });
+}
 }
 #pragma GCC visibility pop
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from peer import Library
 from race import ROTATION_BYTES, Launch, race, stream
 
 
@@ -19,20 +20,6 @@ class Call(ctypes.Structure):
         *((name, ctypes.c_int64) for name in ("m", "n", "k", "copy")),
         ("int_dot", ctypes.c_bool),
     )
-
-
-class Library:
-    def __init__(self, path: Path) -> None:
-        self.code = ctypes.CDLL(str(path))
-        self.code.new_weights.restype = ctypes.c_void_p
-
-    def ask(self, name: str, *arguments: object) -> str:
-        function = self.code[name]
-        function.restype = ctypes.c_char_p
-        text: str = function(*arguments).decode()
-        if text.startswith("!"):
-            raise RuntimeError(text[1:])
-        return text
 
 
 def random_bf16(*shape: int) -> torch.Tensor:
@@ -163,7 +150,8 @@ def main() -> None:
     parser.add_argument("--sweep", type=int, default=0, metavar="COUNT", help="time so many candidates instead")
     parser.add_argument("--json", type=Path, help="append each cell's times to this file, as a line")
     options = parser.parse_args()
-    library = Library(options.library.resolve())
+    library = Library(options.library)
+    library.code.new_weights.restype = ctypes.c_void_p
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     for shape in options.weights:
         n, k = map(int, shape.split("x"))

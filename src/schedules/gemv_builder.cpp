@@ -58,13 +58,13 @@ class Gemv {
     code_.repeat("word", count, [&](const Expr& index) { code_.set(words.at(index), real(0)); });
   }
 
-  /// The loads of the step after the last are all outside their tensors.
+  /// The first step's loads are in flight while the norm's factors are worked out.
   void run(const GemvStep& step, const Expr& steps, const ThreadCode::Body& end_with_barrier) {
     step.load(0);
     frame_.activations.prepare(code_, target_, Scope::block);
     code_.loop("step", steps, [&](const Expr& index) {
       step.multiply(index);
-      step.load(index + 1);
+      code_.when(less(index + 1, steps), [&] { step.load(index + 1); });
       end_with_barrier();
     });
   }

@@ -1,3 +1,4 @@
+#include <limits>
 #include <memory>
 
 #include "schedules/expr_numbers.hpp"
@@ -11,7 +12,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 
 // A quantised block of activations in shared memory: its quads, then these four words.
 constexpr int quads = block_depth / 4;
-enum Term : std::uint8_t { step, first_start, second_start, code_sum, terms };
+enum Term : std::uint8_t { step, first_correction, second_correction, code_sum, terms };
 
 class PanelProduct {
  public:
@@ -31,9 +32,9 @@ class PanelProduct {
 
   void load(const Expr& round) {
     const Expr first_slot = code_.let("first_slot", (round * config_.lanes + frame_.lane) * format_.slots());
-    panel_.load(code_, [&](int row, const Expr& slot) {
+    panel_.load(code_, [&](int row, int slot, const Expr& quad) {
       const Expr n = frame_.tile.n + frame_.output_of(row);
-      return code_.global(frame_.in.b, {n / panel_rows, first_slot + slot, n % panel_rows});
+      return code_.global(frame_.in.b, {n / panel_rows, first_slot, n % panel_rows + quad * panel_rows + slot * panel_rows});
     });
     for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) { frame_.activations.load(code_, slot, start); });
   }
@@ -93,9 +94,10 @@ class PanelProduct {
       return code_.let("sum", sum);
     };
     const Expr first = sum_of(0), second = sum_of(1);
-    // A dot starts from what takes the weights' zero out of it, and makes it the bits of a real.
-    code_.set(words.at(quads + first_start), (runs_per_group() == 1 ? first : first + second) * -format_.zero + real_bias);
-    code_.set(words.at(quads + second_start), second * -format_.zero + real_bias);
+    // Added to a dot as a real, this takes out both its bias and the weights' zero.
+    const auto correction = [&](const Expr& sum) { return (sum * format_.zero + real_bias) ^ std::numeric_limits<int>::min(); };
+    code_.set(words.at(quads + first_correction), correction(runs_per_group() == 1 ? first : first + second));
+    code_.set(words.at(quads + second_correction), correction(second));
     code_.set(words.at(quads + code_sum), as_bits(to_real(first + second)));
     store_run(code_, staged_, DType::i32, block, token * (quads + terms), words, quads + terms);
   }
@@ -153,14 +155,12 @@ class PanelProduct {
     weights.reserve(width());
     for (int output = 0; output < width(); ++output) weights.push_back(panel_.block(first_output + output, block));
     for (int first_run = 0; first_run < runs_per_block; first_run += runs_per_group()) {
-      for_each_dot([&](const Expr& index, const Expr& token, const Expr& /*output*/) {
-        code_.set(dots_.at(index), term(token, first_start + first_run));
-      });
+      code_.repeat("dot", count(), [&](const Expr& index) { code_.set(dots_.at(index), real_bias); });
       if (config_.mma) dot_on_matrix_unit(weights, first_run);
       for (int run = 0; !config_.mma && run < runs_per_group(); ++run) dot_in_threads(line, weights, first_run + run);
       for (int output = 0; output < width(); ++output) code_.set(factors_.at(output), weights[output].scale(first_run));
-      for_each_dot([&](const Expr& index, const Expr& /*token*/, const Expr& output) {
-        const Expr dot = unbiased(dots_[index]);
+      for_each_dot([&](const Expr& index, const Expr& token, const Expr& output) {
+        const Expr dot = as_real(dots_[index]) + as_real(term(token, first_correction + first_run));
         code_.set(scaled_.at(index), first_run == 0 ? factors_[output] * dot : fma(factors_[output], dot, scaled_[index]));
       });
     }

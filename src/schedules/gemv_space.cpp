@@ -16,7 +16,7 @@ namespace {
 constexpr int max_tokens = 8;  ///< For threads that multiply alone.
 
 int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
-  constexpr int for_addresses = 24;
+  constexpr int for_addresses = 20;
   const int outputs = config.outputs_per_thread();
   const int tokens = config.tokens_per_thread();
   if (problem.packed && problem.arithmetic.int_dot) {

@@ -24,10 +24,10 @@ GlobalTensor matrices(std::string name, const OperandLayout& layout, Use use, st
           reduction_axis};
 }
 
-GlobalTensor panels(WeightFormat format, const Expr& n, const Expr& k) {
-  return {"b",        DType::i32,
-          Use::input, {tiles_of(n, panel_rows), tiles_of(k, panel_depth) * packed_format(format).slots(), panel_rows},
-          2,          16};
+GlobalTensor panels(const PackedFormat& format, const Expr& n, const Expr& k, bool by_slot) {
+  const Expr slots = tiles_of(k, panel_depth) * format.slots();
+  const std::vector<Expr> extents{tiles_of(n, panel_rows), by_slot ? slots : max(slots - (format.slots() - 1), 0), by_slot ? panel_rows : format.panel_words()};
+  return {"b", DType::i32, Use::input, extents, 2, 16};
 }
 
 std::int32_t narrow(std::int64_t extent) { return static_cast<std::int32_t>(extent); }
@@ -66,7 +66,7 @@ MatmulInterface::MatmulInterface(const MatmulProblem& problem, const MatmulConfi
   if (problem.norm) eps = declare(declared, ir::Scalar{"eps", ir::Type::f32});
 
   a = declare(declared, matrices("a", problem.a, Use::input, {a_batch, m, k}, 2));
-  b = declare(declared, problem.packed ? panels(*problem.packed, n, k)
+  b = declare(declared, problem.packed ? panels(packed_format(*problem.packed), n, k, config.direct)
                                        : matrices("b", problem.b, Use::input, {b_batch, k, n}, 1));
   out = declare(declared, matrices("out", problem.out, Use::output, {batch, m, n}, -1));
   // A tensor without axes keeps the place of one that is absent.

@@ -81,7 +81,7 @@ class Space {
   }
 
   void add_direct_warps(MatmulFamily family, const Shape& shape) {
-    for (const int k : {128, 256, 512}) {
+    for (const int k : {128, 256, 512, 1024}) {
       if (k == 128 ? shape.m < 64 : shape.m * k > 32 * 512) continue;
       MatmulConfig config = config_of(family, shape, k);
       config.direct = true;

@@ -15,14 +15,12 @@ Expr chosen(const PackedBlock::ByBlock& values, const Expr& block) {
 
 /// One of a word's bytes, less `zero`, as a real.
 Expr byte_less(const Expr& word, const Expr& byte, int zero) {
-  return unbiased(dot_bytes(word, Expr(1) << (byte * 8), real_bias), zero);
+  return as_real(dot_bytes(word, Expr(1) << (byte * 8), real_bias)) + real(-float_of(real_bias + zero));
 }
 
 }  // namespace
 
-Expr unbiased(const Expr& biased, int zero) {
-  return as_real(biased) + real(-float_of(real_bias + zero));
-}
+
 
 /// The field's word, moved so that the field starts at `to_bit`.
 Expr PackedBlock::shifted(const std::function<PackedField(int block)>& field_of, int to_bit) const {
@@ -84,13 +82,13 @@ int PanelWords::index_of(int row, int slot) const {
   return (slot < codes ? slot / quads_per_run : codes / quads_per_run + slot - codes) * rows_ + row;
 }
 
-void PanelWords::load(ThreadCode& code, const std::function<Address(int row, const Expr& slot)>& address) const {
+void PanelWords::load(ThreadCode& code, const std::function<Address(int row, int slot, const Expr& quad)>& address) const {
   for (int slot = 0; slot < format_.slots(); ++slot) {
     const bool is_by_lane = own_quad_ && slot < format_.code_slots();
     if (is_by_lane && slot % quads_per_run != 0) continue;
-    const Expr own_slot = (is_by_lane ? builtin(Fn::lane) % quads_per_run : 0) + slot;
+    const Expr quad = is_by_lane ? builtin(Fn::lane) % quads_per_run : 0;
     for (int row = 0; row < rows_; row += width_)
-      code.load(words_.at(index_of(row, slot)), address(row, own_slot), 4 * width_);
+      code.load(words_.at(index_of(row, slot)), address(row, slot, quad), 4 * width_);
   }
 }
 
@@ -120,7 +118,7 @@ void BlockReader::load(ThreadCode& code, const Expr& index, const Expr& n, const
   const int size = static_cast<int>(slots_.size());
   for (int word = 0; word < size; ++word) {
     code.load(words(code).at((index * size + word) * width_),
-              code.global(tensor_, {n / panel_rows, first_slot + chosen(slots_[word], block), n % panel_rows}),
+              code.global(tensor_, {n / panel_rows, first_slot, chosen(slots_[word], block) * panel_rows + n % panel_rows}),
               4 * width_);
   }
 }

@@ -28,9 +28,6 @@ K element_in_quad(const K& k) {
 /// The bits of 1.5 * 2^23. With an integer below 2^22 in magnitude added, they are those of that real plus the integer.
 inline constexpr int real_bias = 0x4B400000;
 
-/// Such an integer, less `zero`, as a real. A conversion takes four times as long as this addition.
-ir::Expr unbiased(const ir::Expr& biased, int zero = 0);
-
 /// One row's block of 32 weights, as expressions of the row's words.
 class PackedBlock {
  public:
@@ -69,7 +66,8 @@ class PanelWords {
 
   static int words_per_row(const PackedFormat& format, bool own_quad);
 
-  void load(ir::ThreadCode& code, const std::function<ir::Address(int row, const ir::Expr& slot)>& address) const;
+  /// The word that is wanted is in slot + quad.
+  void load(ir::ThreadCode& code, const std::function<ir::Address(int row, int slot, const ir::Expr& quad)>& address) const;
   [[nodiscard]] PackedBlock block(int row, int block) const;
 
  private:

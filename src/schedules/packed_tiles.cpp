@@ -59,13 +59,20 @@ OperandDecoder::OperandDecoder(KernelBuilder& kernel, const MatmulProblem& probl
 }
 
 void OperandDecoder::load(const SharedTile& stage, const Expr& panel) {
+  constexpr int slot_bytes = 4 * panel_rows;
   const int slots_per_step = design_.config.k / panel_depth * format_.slots();
   kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
     words_.emplace(code, format_, static_cast<int>(rows_.size()), 1, true);
-    const Expr first = code.let("row", layout_.thread_offset().row);
-    words_->load(code, [&](int index, const Expr& slot) {
-      const Expr row = first + rows_[index];
-      return code.shared(stage, row / panel_rows * slots_per_step + panel * format_.slots() + slot, row % panel_rows);
+    const auto byte_of = [&](const Expr& row) { return (row / panel_rows * slots_per_step * panel_rows + row % panel_rows) * 4; };
+    const Expr first = offset_of(layout_.warps, builtin(Fn::warp)).row;
+    const Expr of_lane = offset_of(layout_.lanes, builtin(Fn::lane)).row * 4;
+    words_->load(code, [&](int index, int slot, const Expr& quad) {
+      // A thread's rows are whole panels apart, or 8 rows within one where it starts in the first half.
+      const bool is_apart = rows_[index] % panel_rows == 0 || kind_ == LayoutKind::operand_a;
+      SharedRef word = code.shared(stage, 0, 0);
+      word.offset = base(byte_of(first + (is_apart ? 0 : rows_[index])) + of_lane + quad * slot_bytes) +
+                    (is_apart ? byte_of(rows_[index]) : 0) + (panel * format_.slots() + slot) * slot_bytes;
+      return word;
     });
   });
 }

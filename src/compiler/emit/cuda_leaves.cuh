@@ -123,6 +123,14 @@ LEAF void store(const Vector<(Bytes + 3) / 4 * 4> vector, void* to, bool inside 
 
 LEAF unsigned shared_address(const char* pointer) { return __cvta_generic_to_shared(pointer); }
 
+// The same place, as a value that the compiler cannot take apart. Else it moves constant offsets into the sum, and adds
+// the rest anew for each access.
+LEAF const char* settled(const char* pointer) {
+  unsigned address = shared_address(pointer);
+  asm("" : "+r"(address));
+  return static_cast<const char*>(__cvta_shared_to_generic(address));
+}
+
 #define LOAD_MATRICES(shape, registers, address, ...)                                                  \
   if constexpr (Transposed) {                                                                          \
     asm volatile("ldmatrix.sync.aligned.m8n8." shape ".trans.shared.b16 " registers ", [" address "];" \

@@ -84,7 +84,7 @@ std::string Printer::text(const Expr& expr) const {
   if (node.fn == Fn::scalar) return "p." + scalar_name(node.value);
   if (node.fn == Fn::variable) return variable_name(node.value);
   if (node.fn == Fn::register_word) return word(node.value, node.args[0]);
-  if (node.fn == Fn::operand_at) return text(node.args[0]);
+  if (node.fn == Fn::operand_at || node.fn == Fn::base) return text(node.args[0]);
   if (node.fn == Fn::load) {
     return fmt::format("read_{}({})", samebit::name_of(interface_.tensors[node.value].dtype),
                        element(node.value, node.args));
@@ -119,6 +119,12 @@ std::string Printer::word(int array, const Expr& index) const {
 std::string Printer::words(const RegisterRef& ref) const { return fmt::format("&{}", word(ref.array, ref.word)); }
 
 std::string Printer::address(const SharedRef& ref) const {
+  const Expr* first = &ref.offset;
+  while ((*first)->fn == Fn::add) first = (*first)->args.data();
+  if ((*first)->fn == Fn::base && spellings_.settles) {
+    const Expr rest = substitute(ref.offset, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; });
+    return fmt::format("settled({} + {}) + {}", stage_of(ref), text(*first), text(rest));
+  }
   return fmt::format("{} + {}", stage_of(ref), text(ref.offset));
 }
 

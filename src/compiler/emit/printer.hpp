@@ -15,6 +15,7 @@ struct Spellings {
   std::string_view select = "({0} ? {1} : {2})";
   std::string_view branch = "if ({}) {{";
   std::string_view unrolled = "#pragma unroll", rolled = "#pragma unroll 1";
+  bool settles = false;  ///< It has the leaf `settled`, for Fn::base.
 };
 
 /// Prints a kernel's control flow and expressions, and each instruction as a call to a leaf. A dialect supplies the

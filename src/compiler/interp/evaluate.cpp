@@ -50,6 +50,7 @@ void Machine::evaluate(Warp& warp, const ir::Node& node, Lanes& result) {
     case Fn::register_word:
       result = {false, *touch_registers(warp, node.value, node.args[0])};
       return;
+    case Fn::base:
     case Fn::as_real:
     case Fn::as_bits:
       return evaluate(warp, *node.args[0], result);

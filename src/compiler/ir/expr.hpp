@@ -45,6 +45,7 @@ enum class Fn : std::uint8_t {
   less,
   equal,
   dot_bytes,  ///< args[2], plus the products of the unsigned bytes of args[0] and the signed bytes of args[1].
+  base,  ///< args[0]. As the first term of a shared offset: worked out once, with the other terms as constants after it.
   // Either type.
   select,
   register_word,  ///< Word args[0] of register array `value`.
@@ -149,6 +150,7 @@ Expr rounded(Format format, const Expr& value);
 Expr widen(DType dtype, const Expr& word);
 Expr pack(DType dtype, const Expr& low, const Expr& high);
 Expr dot_bytes(const Expr& unsigned_bytes, const Expr& signed_bytes, const Expr& sum);
+inline Expr base(const Expr& offset) { return {Fn::base, Type::i32, 0, {offset}}; }
 Expr shuffle_xor(const Expr& value, int lanes);
 Expr operand_at(const Expr& value, const Expr& k);
 Expr to_real(const Expr& integer);

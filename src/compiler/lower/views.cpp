@@ -1,8 +1,30 @@
 #include "compiler/lower/views.hpp"
 
 #include <numeric>
+#include <utility>
 
 namespace samebit::ir {
+
+namespace {
+
+/// Takes the terms that are plainly multiples of `unit` out of a sum, and returns how many units they make. Whole panels
+/// that stay out of a swizzle become an instruction's constant offset.
+Expr take_multiples(Expr& sum, int unit) {
+  if (const std::optional<int> value = sum.constant()) {
+    sum = *value % unit;
+    return *value / unit;
+  }
+  if (sum->fn == Fn::add) {
+    Expr left = sum->args[0], right = sum->args[1];
+    const Expr units = take_multiples(left, unit) + take_multiples(right, unit);
+    sum = left + right;
+    return units;
+  }
+  const int factor = sum->fn == Fn::multiply ? sum->args[1].constant().value_or(1) : 1;
+  return factor % unit == 0 ? std::exchange(sum, 0)->args[0] * (factor / unit) : 0;
+}
+
+}  // namespace
 
 GlobalView::GlobalView(const LoweringContext& context, const GlobalTile& tile)
     : tile(tile), id(context.tensor_id(tile.tensor)), tensor(context.interface.tensors[id]) {
@@ -48,9 +70,12 @@ int SharedView::width_along(Axis axis) const {
 }
 
 SharedRef SharedView::locate(const Position<Expr>& position, bool swizzle) const {
-  const Position<Expr> place = tile.origin + position;
+  Position<Expr> origin = tile.origin;
+  const Expr panels = region.swizzle_bytes == 0 ? 0 : take_multiples(origin[inner_axis()], region.panel_cols());
+  const Position<Expr> place = origin + position;
   const Expr& row = place[outer_axis()];
-  return {id, stage_, region.offset_of(tile.repeats ? row % region.rows : row, place[inner_axis()], swizzle)};
+  const Expr within = region.offset_of(tile.repeats ? row % region.rows : row, place[inner_axis()], swizzle);
+  return {id, stage_, (panels.constant() == 0 || !swizzle ? within : base(within)) + panels * region.panel_bytes()};
 }
 
 }  // namespace samebit::ir

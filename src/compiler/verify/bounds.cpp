@@ -114,6 +114,8 @@ class BoundsCheck {
         return {interface_.scalars[node.value].minimum, interface_.scalars[node.value].maximum};
       case Fn::variable:
         return variables_[node.value];
+      case Fn::base:
+        return range(node.args[0]);
       case Fn::lane:
         return {0, warp_size - 1};
       case Fn::warp:
