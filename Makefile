@@ -60,7 +60,7 @@ lint: everything $(VENV)/installed
 	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy scripts
+	$(VENV)/bin/mypy scripts bench/torch
 	$(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS)
 
 format: $(VENV)/installed
@@ -72,6 +72,9 @@ bench: everything
 	$(BUILD)/bench/cpu_bench
 	$(BUILD)/bench/cpu_weights_bench
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
+	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in packed rows; do \
+		python3 bench/torch/$$name.py $(BUILD)/bench/torch/libpeer_$$name.so || exit; done; \
+	else echo "bench/torch is skipped: it needs a GPU and PyTorch"; fi
 
 install: program
 	@cmake --build $(BUILD) -j $(JOBS) --target samebit

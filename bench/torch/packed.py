@@ -144,7 +144,9 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", default=["q4_0", "q4_k", "q8_0"], help="bf16 stands for dense weights")
     parser.add_argument("--weights", nargs="+", default=["28672x4096", "4096x14336"], help="shapes NxK")
     parser.add_argument("--m", nargs="+", type=int, default=[1, 4, 16, 1024])
-    parser.add_argument("--contracts", nargs="+", choices=["weight-only", "int_dot"], default=["weight-only", "int_dot"])
+    parser.add_argument(
+        "--contracts", nargs="+", choices=["weight-only", "int_dot"], default=["weight-only", "int_dot"]
+    )
     parser.add_argument("--norm", action="store_true", help="set a fused RMSNorm against two launches")
     parser.add_argument("--budget", type=float, default=3, help="seconds of tuning for each product")
     parser.add_argument("--sweep", type=int, default=0, metavar="COUNT", help="time so many candidates instead")

@@ -8,7 +8,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 /// Combines the lanes' sums in the contract's order, and stores the tile.
 class Gemv {
  public:
-  Gemv(ThreadCode& code, GemvFrame& frame, const Target& target) : code_(code), frame_(frame), config_(frame.config), target_(target) {
+  Gemv(ThreadCode& code, GemvFrame& frame, const Target& target)
+      : code_(code), frame_(frame), config_(frame.config), target_(target) {
     place_threads();
     frame.sums = code.registers("sums", Type::f32, own_sums());
     if (config_.gathers())
@@ -44,7 +45,8 @@ class Gemv {
     const int count = config_.gathers() ? ceil_div(tile_size(), config_.threads()) : own_sums();
     const Words totals = code_.registers("totals", Type::f32, count);
     clear(totals, count);
-    run(panel_step(code_, frame_), tiles_of(frame_.in.k, config_.lanes * panel_depth), [&] { config_.gathers() ? add_gathered(totals) : add_shuffled(totals); });
+    run(panel_step(code_, frame_), tiles_of(frame_.in.k, config_.lanes * panel_depth),
+        [&] { config_.gathers() ? add_gathered(totals) : add_shuffled(totals); });
     if (!config_.gathers()) return store_own(totals);
     share_out(code_, tile_size(), config_.warps,
               [&](const Expr& turn, const Expr& item) { store(item / config_.n, item % config_.n, totals[turn]); });
@@ -76,7 +78,8 @@ class Gemv {
     frame_.outputs = config_.outputs_per_thread();
     if (config_.mma) {
       const int side_by_side = config_.warps / config_.lanes;
-      const Expr first = code_.let("first_output", builtin(Fn::warp) % side_by_side * (config_.n / side_by_side) + lane / 4);
+      const Expr first =
+          code_.let("first_output", builtin(Fn::warp) % side_by_side * (config_.n / side_by_side) + lane / 4);
       frame_.lane = builtin(Fn::warp) / side_by_side;
       frame_.token_of = [lane](const Expr& index) { return lane % 4 * 2 + index / 2 * 8 + index % 2; };
       frame_.output_of = [first](const Expr& index) { return first + index * 8; };
@@ -155,7 +158,8 @@ bool loads_along_k(const MatmulProblem& problem) {
 
 Activations::Shape activations_of(const MatmulProblem& problem, const GemvConfig& config) {
   if (!problem.arithmetic.int_dot) return Activations::shape_for(config.m, config.warps, config.lanes * config.k);
-  return {config.m, config.warps, block_depth, ceil_div(config.m * config.lanes * config.k / block_depth, config.threads())};
+  return {config.m, config.warps, block_depth,
+          ceil_div(config.m * config.lanes * config.k / block_depth, config.threads())};
 }
 
 Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config, const Target& target) {

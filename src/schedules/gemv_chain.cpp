@@ -19,12 +19,15 @@ class Chain {
         frame_(frame),
         config_(frame.config),
         staged_(code.kernel().region({"staged", DType::f32, config_.m * config_.lanes, config_.k, 1, 0, 16})) {
-    if (frame.problem.packed) reader_.emplace(packed_format(*frame.problem.packed), frame.in.b, config_.k / block_depth, frame.outputs);
+    if (frame.problem.packed)
+      reader_.emplace(packed_format(*frame.problem.packed), frame.in.b, config_.k / block_depth, frame.outputs);
   }
 
   void load(const Expr& step) {
     const Expr n = code_.let("n", frame_.tile.n + frame_.output_of(0));
-    for_each_block(step, [&](const Expr& block, const Expr& k) { reader_ ? reader_->load(code_, block, n, k) : load_dense(block, n, k); });
+    for_each_block(step, [&](const Expr& block, const Expr& k) {
+      reader_ ? reader_->load(code_, block, n, k) : load_dense(block, n, k);
+    });
     for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& /*place*/) {
       frame_.activations.load(code_, slot, start);
     });
@@ -32,11 +35,13 @@ class Chain {
 
   void multiply(const Expr& step) {
     for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& place) {
-      store_run(code_, staged_, DType::f32, place.row, place.col, frame_.activations.values(code_, slot, start), staged_run);
+      store_run(code_, staged_, DType::f32, place.row, place.col, frame_.activations.values(code_, slot, start),
+                staged_run);
     });
     code_.barrier();
     for_each_block(step, [&](const Expr& block, const Expr& k) {
-      if (!reader_) return multiply(block, [&](const Expr& output, const Expr& offset) { return dense(block, output, offset); });
+      if (!reader_)
+        return multiply(block, [&](const Expr& output, const Expr& offset) { return dense(block, output, offset); });
       const WeightAt decoded = reader_->unpack(code_, block, k);
       multiply(block, [&](const Expr& output, const Expr& offset) {
         return operand_at(as_operand(frame_.problem, decoded(output, offset)), k + offset);
@@ -52,12 +57,14 @@ class Chain {
     if (config_.lanes == 1) return code_.let("k", step * config_.k + offset);
     const Expr within = code_.let("within", step * config_.k + offset);
     // The mask and the minimum never bind. They let interval arithmetic see that the coordinates fit 32 bits.
-    const Expr k = (lane * frame_.in.piece_length & static_cast<int>(max_extent - 1)) + min(within, static_cast<int>(max_extent / 2));
+    const Expr k = (lane * frame_.in.piece_length & static_cast<int>(max_extent - 1)) +
+                   min(within, static_cast<int>(max_extent / 2));
     return code_.let("k", select(less(within, frame_.in.piece_length), k, static_cast<int>(max_extent)));
   }
 
   void for_each_block(const Expr& step, const std::function<void(const Expr& block, const Expr& k)>& body) {
-    code_.repeat("block", config_.k / block_depth, [&](const Expr& block) { body(block, k_of(frame_.lane, step, block * block_depth)); });
+    code_.repeat("block", config_.k / block_depth,
+                 [&](const Expr& block) { body(block, k_of(frame_.lane, step, block * block_depth)); });
   }
 
   [[nodiscard]] int load_bytes() const { return config_.vector * size_of(frame_.problem.b.dtype); }
@@ -83,7 +90,9 @@ class Chain {
   }
 
   /// The place is where the run waits in shared memory.
-  void for_each_run(const Expr& step, const std::function<void(const Expr& slot, const Activations::Start&, const Position<Expr>& place)>& body) {
+  void for_each_run(
+      const Expr& step,
+      const std::function<void(const Expr& slot, const Activations::Start&, const Position<Expr>& place)>& body) {
     const int runs = config_.k / staged_run;
     share_out(code_, config_.m * config_.lanes * runs, config_.warps, [&](const Expr& turn, const Expr& item) {
       const Expr line = code_.let("line", item / runs);

@@ -34,9 +34,12 @@ class PanelProduct {
     const Expr first_slot = code_.let("first_slot", (round * config_.lanes + frame_.lane) * format_.slots());
     panel_.load(code_, [&](int row, int slot, const Expr& quad) {
       const Expr n = frame_.tile.n + frame_.output_of(row);
-      return code_.global(frame_.in.b, {n / panel_rows, first_slot, n % panel_rows + quad * panel_rows + slot * panel_rows});
+      return code_.global(frame_.in.b,
+                          {n / panel_rows, first_slot, n % panel_rows + quad * panel_rows + slot * panel_rows});
     });
-    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) { frame_.activations.load(code_, slot, start); });
+    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) {
+      frame_.activations.load(code_, slot, start);
+    });
   }
 
   void multiply(const Expr& round) {
@@ -58,7 +61,8 @@ class PanelProduct {
   }
 
   /// Deals out the round's blocks of activations.
-  void for_each_block(const Expr& round, const std::function<void(const Expr& slot, const Activations::Start&, const Expr& block)>& body) {
+  void for_each_block(const Expr& round,
+                      const std::function<void(const Expr& slot, const Activations::Start&, const Expr& block)>& body) {
     const int blocks = config_.lanes * blocks_per_panel;
     share_out(code_, config_.m * blocks, config_.warps, [&](const Expr& turn, const Expr& item) {
       const Expr block = code_.let("block", item % blocks);
@@ -95,7 +99,9 @@ class PanelProduct {
     };
     const Expr first = sum_of(0), second = sum_of(1);
     // Added to a dot as a real, this takes out both its bias and the weights' zero.
-    const auto correction = [&](const Expr& sum) { return (sum * format_.zero + real_bias) ^ std::numeric_limits<int>::min(); };
+    const auto correction = [&](const Expr& sum) {
+      return (sum * format_.zero + real_bias) ^ std::numeric_limits<int>::min();
+    };
     code_.set(words.at(quads + first_correction), correction(runs_per_group() == 1 ? first : first + second));
     code_.set(words.at(quads + second_correction), correction(second));
     code_.set(words.at(quads + code_sum), as_bits(to_real(first + second)));
@@ -122,7 +128,8 @@ class PanelProduct {
       code_.load(activations.at(0), staged(line, token, run * quads_per_run), 16);
       code_.repeat("output", width(), [&](const Expr& output) {
         Expr dot = dots_[token * width() + output];
-        for (int quad = 0; quad < quads_per_run; ++quad) dot = dot_bytes(codes[output * quads_per_run + quad], activations[quad], dot);
+        for (int quad = 0; quad < quads_per_run; ++quad)
+          dot = dot_bytes(codes[output * quads_per_run + quad], activations[quad], dot);
         code_.set(dots_.at(token * width() + output), dot);
       });
     });
@@ -136,7 +143,8 @@ class PanelProduct {
     const int tiles = config_.m / 8, runs = runs_per_group();
     code_.repeat("tile", tiles, [&](const Expr& tile) {
       for (int run = 0; run < runs_per_block; ++run) {
-        code_.load(operands().at((run / runs * tiles + tile) * runs + run % runs), staged(line, lane / 4 + tile * 8, lane % 4 + run * quads_per_run), 4);
+        code_.load(operands().at((run / runs * tiles + tile) * runs + run % runs),
+                   staged(line, lane / 4 + tile * 8, lane % 4 + run * quads_per_run), 4);
       }
     });
   }
@@ -147,7 +155,8 @@ class PanelProduct {
       code_.set(codes.at(index), weights[index % 2].codes(first_run + index / 2, 0));
     }
     const int tiles = config_.m / 8;
-    code_.add(Multiply{integer_instruction(format_.group), dots_.at(0), codes.at(0), operands().at(first_run * tiles), 1, tiles});
+    code_.add(Multiply{integer_instruction(format_.group), dots_.at(0), codes.at(0), operands().at(first_run * tiles),
+                       1, tiles});
   }
 
   void add_outputs(const Expr& line, int block, int first_output) {
@@ -161,20 +170,25 @@ class PanelProduct {
       for (int output = 0; output < width(); ++output) code_.set(factors_.at(output), weights[output].scale(first_run));
       for_each_dot([&](const Expr& index, const Expr& token, const Expr& output) {
         const Expr dot = as_real(dots_[index]) + as_real(term(token, first_correction + first_run));
-        code_.set(scaled_.at(index), first_run == 0 ? factors_[output] * dot : fma(factors_[output], dot, scaled_[index]));
+        code_.set(scaled_.at(index),
+                  first_run == 0 ? factors_[output] * dot : fma(factors_[output], dot, scaled_[index]));
       });
     }
-    for (int output = 0; format_.has_offsets && output < width(); ++output) code_.set(factors_.at(output), weights[output].offset());
+    for (int output = 0; format_.has_offsets && output < width(); ++output)
+      code_.set(factors_.at(output), weights[output].offset());
     for_each_dot([&](const Expr& index, const Expr& token, const Expr& output) {
       const Expr sum = token * frame_.outputs + first_output + output;
-      const Expr value = format_.has_offsets ? fma(factors_[output], as_real(term(token, code_sum)), scaled_[index]) : scaled_[index];
+      const Expr value =
+          format_.has_offsets ? fma(factors_[output], as_real(term(token, code_sum)), scaled_[index]) : scaled_[index];
       code_.set(frame_.sums.at(sum), fma(value, as_real(term(token, step)), block == 0 ? real(0) : frame_.sums[sum]));
     });
   }
 
   void add_block(int block) {
     const Expr line = frame_.lane * blocks_per_panel + block;
-    code_.repeat("token", frame_.tokens, [&](const Expr& token) { code_.load(terms_.at(token * terms), staged(line, frame_.token_of(token), quads), 16); });
+    code_.repeat("token", frame_.tokens, [&](const Expr& token) {
+      code_.load(terms_.at(token * terms), staged(line, frame_.token_of(token), quads), 16);
+    });
     if (config_.mma) load_operands(line);
     for (int output = 0; output < frame_.outputs; output += width()) add_outputs(line, block, output);
   }
@@ -192,7 +206,8 @@ class PanelProduct {
 
 GemvStep panel_step(ThreadCode& code, const GemvFrame& frame) {
   const auto product = std::make_shared<PanelProduct>(code, frame);
-  return {[product](const Expr& step) { product->load(step); }, [product](const Expr& step) { product->multiply(step); }};
+  return {[product](const Expr& step) { product->load(step); },
+          [product](const Expr& step) { product->multiply(step); }};
 }
 
 }  // namespace samebit

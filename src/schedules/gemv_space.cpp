@@ -22,14 +22,15 @@ int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
   if (problem.packed && problem.arithmetic.int_dot) {
     const int totals = config.gathers() ? ceil_div(config.m * config.n, config.threads()) : tokens * outputs;
     const int width = config.mma ? 2 : outputs;
-    return for_addresses + Activations::registers(problem, activations_of(problem, config)) + 17 + totals + tokens * (outputs + 2 * width + 5) + 5 * width +
+    return for_addresses + Activations::registers(problem, activations_of(problem, config)) + 17 + totals +
+           tokens * (outputs + 2 * width + 5) + 5 * width +
            outputs * PanelWords::words_per_row(packed_format(*problem.packed), config.mma);
   }
   const int weights = problem.packed
                           ? BlockReader(packed_format(*problem.packed), 0, config.k / block_depth, outputs).registers()
                           : config.k * outputs / config.vector * ceil_div(config.vector * size_of(problem.b.dtype), 4);
-  return for_addresses + Activations::registers(problem, activations_of(problem, config)) + weights + (tokens + 1) * outputs + 4 * tokens +
-         (config.gathers() ? config.lanes : 0);
+  return for_addresses + Activations::registers(problem, activations_of(problem, config)) + weights +
+         (tokens + 1) * outputs + 4 * tokens + (config.gathers() ? config.lanes : 0);
 }
 
 int shared_bytes_of(const GemvConfig& config, const MatmulProblem& problem) {
@@ -49,7 +50,8 @@ std::string refusal_of_threads(const GemvConfig& config, const MatmulProblem& pr
     return "shuffles combine 2 to 32 lanes within a subgroup of 32 threads";
   }
   if (config.mma) {
-    const bool fits = config.lanes <= config.warps && config.vector == 1 && config.m % 8 == 0 && config.n % (config.owners() / 2) == 0;
+    const bool fits = config.lanes <= config.warps && config.vector == 1 && config.m % 8 == 0 &&
+                      config.n % (config.owners() / 2) == 0;
     return problem.arithmetic.int_dot && target.has(Feature::warp_matrix) && fits
                ? ""
                : "mma.sync computes integer dots, in tiles of 8 x 16 for each warp";
@@ -110,7 +112,8 @@ std::vector<GemvConfig> all_configs(const MatmulProblem& problem, int rows) {
     if (warps < 4) continue;
     for (int m = 8; m <= std::clamp(rows, 8, 32); m *= 2) {
       for (int lanes = 1; lanes <= warps; lanes *= 2) {
-        for (const int n : {16, 32}) configs.push_back({m, n * warps / lanes, panel_depth, warps, lanes, 1, false, true});
+        for (const int n : {16, 32})
+          configs.push_back({m, n * warps / lanes, panel_depth, warps, lanes, 1, false, true});
       }
     }
   }

@@ -96,7 +96,8 @@ Verified compile_gpu_matmul(const MatmulProblem& problem, const Target& target, 
   std::string why = gpu_matmul_refusal(problem, target, schedule);
   if (why.empty()) {
     const Verification verification = verify(
-        tiled ? build_matmul(problem, MatmulDesign(problem, *tiled, target)) : build_gemv(problem, *gemv, target), target);
+        tiled ? build_matmul(problem, MatmulDesign(problem, *tiled, target)) : build_gemv(problem, *gemv, target),
+        target);
     if (verification.verified) return *verification.verified;
     why = verification.findings.text();
   }

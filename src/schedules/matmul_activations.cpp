@@ -43,7 +43,8 @@ class Runs {
 };
 
 int words_of(const OperandLayout& layout, int count) {
-  return layout.contiguous == Contiguous::along_row && layout.vector_bytes > 2 ? count * size_of(layout.dtype) / 4 : count;
+  return layout.contiguous == Contiguous::along_row && layout.vector_bytes > 2 ? count * size_of(layout.dtype) / 4
+                                                                               : count;
 }
 
 }  // namespace
@@ -86,7 +87,8 @@ int Activations::shared_bytes(const MatmulProblem& problem, const Shape& shape) 
 int Activations::registers(const MatmulProblem& problem, const Shape& shape) {
   const int loaded = shape.slots * shape.run;
   constexpr int for_factors = 12;
-  return shape.run + words_of(problem.a, loaded) + (problem.norm ? words_of(*problem.norm, loaded) + words_of(problem.a, 32) + for_factors : 0);
+  return shape.run + words_of(problem.a, loaded) +
+         (problem.norm ? words_of(*problem.norm, loaded) + words_of(problem.a, 32) + for_factors : 0);
 }
 
 void Activations::prepare(ThreadCode& code, const Target& target, Scope scope) {
@@ -135,7 +137,8 @@ void Activations::for_each_run(ThreadCode& code, const Columns& columns,
 }
 
 void Activations::load(ThreadCode& code, const Columns& columns) const {
-  for_each_run(code, columns, [&](const Expr& slot, const Start& start, const Expr& /*col*/) { load(code, slot, start); });
+  for_each_run(code, columns,
+               [&](const Expr& slot, const Start& start, const Expr& /*col*/) { load(code, slot, start); });
 }
 
 void Activations::store(ThreadCode& code, const Columns& columns, const SharedTile& to, DType dtype) const {

@@ -35,9 +35,10 @@ struct MatmulConfig {
   int copiers = 0;       ///< Further warps that only help to fill the ring, in lockstep.
   std::array<int, 3> instruction{};  ///< M, N and K of a cooperative product; zeros for any other.
   int prefetch = 1;                  ///< Steps whose loads are in flight at once, when they pass through registers.
-  bool direct =
-      false;  ///< Packed weights wait in the ring as they are, and are decoded into the instruction's operand.
-  std::array<int, 2> resident{};  ///< The most M and K of a normalised `a` that stays in shared memory; zeros if it is streamed.
+  /// Packed weights wait in the ring as they are, and are decoded into the instruction's operand.
+  bool direct = false;
+  /// The most M and K of a normalised `a` that stays in shared memory; zeros if it is streamed.
+  std::array<int, 2> resident{};
 
   bool operator==(const MatmulConfig&) const = default;
 

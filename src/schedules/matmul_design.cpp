@@ -139,7 +139,8 @@ std::string refusal_of_fusions(const MatmulDesign& design, const MatmulProblem& 
     return cannot_normalise ? "a norm needs steps of 8, and with TMA an a that stays in shared memory" : "";
   }
   const auto [rows, depth] = config.resident;
-  if (!is_power_of_two(rows) || rows > config.m || depth % config.k != 0 || !is_power_of_two(config.k) || problem.arithmetic.k_pieces > 1) {
+  if (!is_power_of_two(rows) || rows > config.m || depth % config.k != 0 || !is_power_of_two(config.k) ||
+      problem.arithmetic.k_pieces > 1) {
     return "a stays in shared memory as a power of two of the tile's rows, and as whole steps of one piece";
   }
   return problem.m > rows || problem.k > depth ? fmt::format("it holds only {} x {} of a", rows, depth) : "";
@@ -277,7 +278,8 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
 
 int MatmulDesign::normalised_columns() const {
   // About four runs for each thread.
-  const int enough = static_cast<int>(std::bit_floor(static_cast<unsigned>(32 * warps() * warp_size / std::max(config.resident[0], 1))));
+  const int enough = static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(32 * warps() * warp_size / std::max(config.resident[0], 1))));
   return config.keeps_a() ? std::gcd(config.resident[1], std::max(config.k, enough)) : config.k;
 }
 

@@ -26,7 +26,8 @@ GlobalTensor matrices(std::string name, const OperandLayout& layout, Use use, st
 
 GlobalTensor panels(const PackedFormat& format, const Expr& n, const Expr& k, bool by_slot) {
   const Expr slots = tiles_of(k, panel_depth) * format.slots();
-  const std::vector<Expr> extents{tiles_of(n, panel_rows), by_slot ? slots : max(slots - (format.slots() - 1), 0), by_slot ? panel_rows : format.panel_words()};
+  const std::vector<Expr> extents{tiles_of(n, panel_rows), by_slot ? slots : max(slots - (format.slots() - 1), 0),
+                                  by_slot ? panel_rows : format.panel_words()};
   return {"b", DType::i32, Use::input, extents, 2, 16};
 }
 

@@ -16,8 +16,8 @@ struct MatmulInterface {
   ir::Expr a_batch, b_batch;  ///< 1 for an operand that the whole batch shares: TMA takes no stride of 0.
   ir::Expr alpha, beta, eps;
   ir::Expr pieces, piece_length;
-  /// Tensor ids. A packed `b` is [panels along N, slots along K, 16 rows] for a direct schedule. For the others its last
-  /// axis runs on through a whole panel, whose loads then share one address and one test.
+  /// Tensor ids. A packed `b` is [panels along N, slots along K, 16 rows] for a direct schedule. For the others its
+  /// last axis runs on through a whole panel, whose loads then share one address and one test.
   int a = 0, b = 0, out = 0, bias = 0, c = 0, partials = 0, norm_weight = 0;
 };
 

@@ -73,8 +73,7 @@ class Space {
 
   /// With TMA, a norm needs all of `a` in shared memory. Its size is rounded up, so that the kernels are few.
   void add_with_resident_a(MatmulConfig config, int stages) {
-    if (!config.tma || !problem_.norm || problem_.m > config.m || problem_.k > max_resident_k)
-      return;
+    if (!config.tma || !problem_.norm || problem_.m > config.m || problem_.k > max_resident_k) return;
     config.resident = {static_cast<int>(std::bit_ceil(static_cast<unsigned>(problem_.m))),
                        round_up(std::max(static_cast<int>(problem_.k), 1), 2048)};
     add(config, stages, 3);

@@ -20,8 +20,6 @@ Expr byte_less(const Expr& word, const Expr& byte, int zero) {
 
 }  // namespace
 
-
-
 /// The field's word, moved so that the field starts at `to_bit`.
 Expr PackedBlock::shifted(const std::function<PackedField(int block)>& field_of, int to_bit) const {
   ByBlock slots{}, shifts{};
@@ -82,7 +80,8 @@ int PanelWords::index_of(int row, int slot) const {
   return (slot < codes ? slot / quads_per_run : codes / quads_per_run + slot - codes) * rows_ + row;
 }
 
-void PanelWords::load(ThreadCode& code, const std::function<Address(int row, int slot, const Expr& quad)>& address) const {
+void PanelWords::load(ThreadCode& code,
+                      const std::function<Address(int row, int slot, const Expr& quad)>& address) const {
   for (int slot = 0; slot < format_.slots(); ++slot) {
     const bool is_by_lane = own_quad_ && slot < format_.code_slots();
     if (is_by_lane && slot % quads_per_run != 0) continue;
@@ -117,9 +116,10 @@ void BlockReader::load(ThreadCode& code, const Expr& index, const Expr& n, const
   const Expr first_slot = code.let("first_slot", k / panel_depth * format_.slots());
   const int size = static_cast<int>(slots_.size());
   for (int word = 0; word < size; ++word) {
-    code.load(words(code).at((index * size + word) * width_),
-              code.global(tensor_, {n / panel_rows, first_slot, chosen(slots_[word], block) * panel_rows + n % panel_rows}),
-              4 * width_);
+    code.load(
+        words(code).at((index * size + word) * width_),
+        code.global(tensor_, {n / panel_rows, first_slot, chosen(slots_[word], block) * panel_rows + n % panel_rows}),
+        4 * width_);
   }
 }
 

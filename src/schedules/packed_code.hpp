@@ -67,7 +67,8 @@ class PanelWords {
   static int words_per_row(const PackedFormat& format, bool own_quad);
 
   /// The word that is wanted is in slot + quad.
-  void load(ir::ThreadCode& code, const std::function<ir::Address(int row, int slot, const ir::Expr& quad)>& address) const;
+  void load(ir::ThreadCode& code,
+            const std::function<ir::Address(int row, int slot, const ir::Expr& quad)>& address) const;
   [[nodiscard]] PackedBlock block(int row, int block) const;
 
  private:

@@ -63,7 +63,9 @@ void OperandDecoder::load(const SharedTile& stage, const Expr& panel) {
   const int slots_per_step = design_.config.k / panel_depth * format_.slots();
   kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
     words_.emplace(code, format_, static_cast<int>(rows_.size()), 1, true);
-    const auto byte_of = [&](const Expr& row) { return (row / panel_rows * slots_per_step * panel_rows + row % panel_rows) * 4; };
+    const auto byte_of = [&](const Expr& row) {
+      return (row / panel_rows * slots_per_step * panel_rows + row % panel_rows) * 4;
+    };
     const Expr first = offset_of(layout_.warps, builtin(Fn::warp)).row;
     const Expr of_lane = offset_of(layout_.lanes, builtin(Fn::lane)).row * 4;
     words_->load(code, [&](int index, int slot, const Expr& quad) {

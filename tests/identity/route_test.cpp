@@ -47,6 +47,9 @@ class Counted {
                     dense(problem.b, problem.k, problem.n),
                     dense(problem.out, problem.m, problem.n)};
     call.arithmetic = problem.arithmetic;
+    call.packed = problem.packed;
+    if (problem.packed) call.b = {place(), problem.a.dtype};
+    if (problem.norm) call.norm = {{.data = place(), .dtype = problem.norm->dtype, .col_stride = 1}, 1e-5F};
     if (problem.bias) call.bias = MatrixView{.data = place(), .col_stride = 1};
     if (problem.c) call.c = dense({}, problem.m, problem.n);
     return gpu_matmul_arguments(call, with_workspace ? place() : nullptr);
@@ -164,6 +167,7 @@ std::string accepted_changes(const Shipped& schedule) {
 
 TEST(Route, AChangeToAnyFieldIsRefusedBeforeEnqueue) {
   EXPECT_THAT(failures_of(one_of_each_structure(), accepted_changes), IsEmpty());
+  EXPECT_THAT(failures_of(one_of_each_structure(all_fused()), accepted_changes), IsEmpty());
 }
 
 TEST(SlowRoute, AChangeToAnyFieldIsRefusedForEverySchedule) {

@@ -39,7 +39,7 @@ std::string difference_of(const Shipped& schedule) {
   const bool has_long_blocks =
       problem.packed && packed_format(*problem.packed).scales == PackedFormat::Scales::two_level;
   problem.k = has_long_blocks ? 768 : 672;
-  if (!gpu_matmul_refusal(problem, *schedule.target, schedule.name).empty()) problem.k = 2048;
+  if (!gpu_matmul_refusal(problem, *schedule.target, schedule.name).empty()) problem.k = 4096;
 
   const Matrix a(problem.a, problem.m, problem.k, 1), b(problem.b, problem.k, problem.n, 2);
   const Matrix weight(problem.norm.value_or(problem.a), 1, problem.k, 3), c(problem.out, problem.m, problem.n, 4);

@@ -85,6 +85,10 @@ TEST(Mutation, EveryMutantOfEachStructureIsRefused) {
   EXPECT_THAT(failures_of(one_of_each_structure(), survivors_of), ::testing::IsEmpty());
 }
 
+TEST(Mutation, SoIsEveryMutantOfEachFusedStructure) {
+  EXPECT_THAT(failures_of(one_of_each_structure(all_fused()), survivors_of), ::testing::IsEmpty());
+}
+
 TEST(SlowMutation, EveryMutantOfEveryScheduleIsRefused) {
   EXPECT_THAT(failures_of(all_shipped(), survivors_of), ::testing::IsEmpty());
 }

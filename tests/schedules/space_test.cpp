@@ -7,6 +7,7 @@
 
 #include "compiler/verify/verify.hpp"
 #include "cuda/with_nvrtc.hpp"
+#include "schedules/gemv_config.hpp"
 #include "schedules/matmul.hpp"
 #include "schedules/shipped.hpp"
 #include "support/errors.hpp"
@@ -80,6 +81,10 @@ TEST_F(Compiled, EachStructureWithoutSpills) {
 using SlowCompiled = WithNvrtc;
 TEST_F(SlowCompiled, EveryScheduleWithoutSpills) { EXPECT_THAT(failures_of(all_shipped(), spills_of), IsEmpty()); }
 
+TEST_F(SlowCompiled, EachFusedStructureWithoutSpills) {
+  EXPECT_THAT(failures_of(one_of_each_structure(all_fused()), spills_of), IsEmpty());
+}
+
 TEST(Space, OffersFortyCandidatesOfEveryFamilyForALinearLayer) {
   for (const std::int64_t m : {1, 16, 64, 8192}) {
     const std::vector<std::string> names = gpu_matmul_schedules(layer(m), hopper());
@@ -134,6 +139,18 @@ TEST(Names, HaveOneSpelling) {
   }
 }
 
+TEST(Names, OfFusedSchedulesHaveOneSpelling) {
+  for (const Shipped& schedule : all_fused()) {
+    const std::optional<GemvConfig> gemv = parse_gemv_config(schedule.name);
+    EXPECT_EQ(gemv ? name_of(*gemv) : name_of(parse_matmul_config(schedule.name).value_or(MatmulConfig{})),
+              schedule.name);
+  }
+  for (const char* name : {"gemv", "gemv-1x32x128-w8-l16", "gemv-1x32x128-w8-l0-v2", "gemv-01x32x128-w8-l16-v2",
+                           "gemv-8x32x128-w8-l4-v1-mma-shuffle", "gemv-1x32x128-w8-l16-v2 "}) {
+    EXPECT_EQ(parse_gemv_config(name), std::nullopt) << name;
+  }
+}
+
 TEST(Names, EveryFieldChangesTheKernel) {
   std::set<std::string> bodies;
   const std::vector<std::string> names{
@@ -167,6 +184,20 @@ TEST(Names, ARefusalSaysWhy) {
   EXPECT_THAT(refusal(layer(64), "mma-64x64x32-w2x2-s3-c2"), HasSubstr("clusters need TMA"));
   EXPECT_THAT(refusal(layer(64), "fma-64x64x8-w2x2-s2"), HasSubstr("does not compute mma-hopper"));
   EXPECT_TRUE(fails_with(ErrorKind::bad_input, "not the name", [] { compile_gpu_matmul(layer(1), hopper(), "fast"); }));
+}
+
+TEST(Names, ARefusalOfAGemvSaysWhy) {
+  MatmulProblem exact = layer(1, 8), integer = layer(1);
+  exact.arithmetic.contract = Contract::fma;
+  integer.packed = WeightFormat::q4_0;
+  integer.arithmetic = {Contract::fma_ftz, Format::f32, 1, true};
+  EXPECT_EQ(gpu_matmul_refusal(exact, hopper(), "gemv-1x16x32-w4-l8-v4"), "");
+  EXPECT_EQ(gpu_matmul_refusal(integer, hopper(), "gemv-1x32x128-w8-l16-v2"), "");
+  EXPECT_THAT(gpu_matmul_refusal(layer(1, 8), hopper(), "gemv-1x16x32-w4-l8-v4"), HasSubstr("does not compute mma"));
+  EXPECT_THAT(gpu_matmul_refusal(exact, hopper(), "gemv-1x32x32-w4-l4-v4"), HasSubstr("one of the k_pieces"));
+  EXPECT_THAT(gpu_matmul_refusal(integer, hopper(), "gemv-1x32x128-w3-l16-v2"), HasSubstr("powers of two"));
+  EXPECT_THAT(gpu_matmul_refusal(integer, hopper(), "gemv-1x8x128-w8-l64-v2-shuffle"), HasSubstr("shuffles combine"));
+  EXPECT_THAT(gpu_matmul_refusal(integer, find_target("metal"), "gemv-8x16x128-w4-l4-v1-mma"), HasSubstr("mma.sync"));
 }
 
 }  // namespace

@@ -122,7 +122,8 @@ std::string Printer::address(const SharedRef& ref) const {
   const Expr* first = &ref.offset;
   while ((*first)->fn == Fn::add) first = (*first)->args.data();
   if ((*first)->fn == Fn::base && spellings_.settles) {
-    const Expr rest = substitute(ref.offset, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; });
+    const Expr rest = substitute(
+        ref.offset, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; });
     return fmt::format("settled({} + {}) + {}", stage_of(ref), text(*first), text(rest));
   }
   return fmt::format("{} + {}", stage_of(ref), text(ref.offset));

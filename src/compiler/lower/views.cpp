@@ -7,8 +7,8 @@ namespace samebit::ir {
 
 namespace {
 
-/// Takes the terms that are plainly multiples of `unit` out of a sum, and returns how many units they make. Whole panels
-/// that stay out of a swizzle become an instruction's constant offset.
+/// Takes the terms that are plainly multiples of `unit` out of a sum, and returns how many units they make. Whole
+/// panels that stay out of a swizzle become an instruction's constant offset.
 Expr take_multiples(Expr& sum, int unit) {
   if (const std::optional<int> value = sum.constant()) {
     sum = *value % unit;
