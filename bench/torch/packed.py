@@ -1,4 +1,4 @@
-"""Times samebit's packed matmul beside cuBLAS in bf16 and PyTorch's int4 kernel. docs/performance.md has the method."""
+"""Times samebit's packed matmul beside cuBLAS in bf16 and PyTorch's int4 kernel. docs/cuda.md has the method."""
 
 import argparse
 import ctypes

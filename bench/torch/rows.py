@@ -1,4 +1,4 @@
-"""Times samebit's untuned row ops beside PyTorch's. docs/performance.md has the method."""
+"""Times samebit's untuned row ops beside PyTorch's. docs/cuda.md has the method."""
 
 import argparse
 import ctypes

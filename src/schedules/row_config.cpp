@@ -25,6 +25,7 @@ bool is_well_formed(const RowConfig& config) {
   if (config.threads < warp_size) return config.family == held && is_power_of_two(config.threads) && config.groups == 1;
   if (config.threads % warp_size != 0) return false;
   if (config.family != held) return config.rows == 1 && config.groups == groups_per_chunk;
+  if (config.is_thin()) return config.threads % thin_spread.threads == 0;
   return config.groups % groups_per_chunk == 0 || (config.threads == warp_size && config.groups < groups_per_chunk);
 }
 
@@ -163,6 +164,11 @@ std::vector<RowConfig> row_configs(const RowProblem& problem, const Target& targ
   // overlap, and 16-bit rows are still in the cache when they are read again.
   if (chunks == warp_size && rows > target.multiprocessors && size_of(problem[RowSlot::x].dtype) == 2) {
     configs.insert(configs.begin(), {loop, 512});
+  }
+  // With few rows, the time is that of one thread's instructions.
+  if (cols > row_chunk / 2 && chunks * thin_spread.threads <= target.max_threads && target.has_warp_scope()) {
+    configs.insert(rows <= target.multiprocessors ? configs.begin() : configs.end(),
+                   {held, warps_for(ceil_div<std::int64_t>(cols, row_chunk)) * thin_spread.threads, 1, 1});
   }
   if (chunks < 16 || rows > 2 * target.multiprocessors) return configs;
   // Its further launches pay off once a row keeps a block busy for longer than they take, and the device is mostly

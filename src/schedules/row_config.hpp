@@ -27,6 +27,8 @@ struct RowConfig {
   [[nodiscard]] int warps() const { return threads * rows / warp_size; }
   /// What a block holds of a row at a time.
   [[nodiscard]] int cols() const;
+  /// Whether four warps share each chunk. A thread's one group is then two whole strands.
+  [[nodiscard]] bool is_thin() const { return family == RowFamily::held && groups == 1 && threads > warp_size; }
 };
 
 std::string_view name_of(RowFamily family);

@@ -143,7 +143,7 @@ ir::KernelSchedule finish_row_kernel(ir::KernelBuilder& kernel, const RowProblem
                       config.family == RowFamily::map ? config.threads : std::min(config.threads, warp_size)};
   kernel.per_thread(interface.declared, [&](ir::ThreadCode& code) {
     const Team team(code, target, config.warps());
-    body(RowKernel(problem, interface, team, spread));
+    body(RowKernel(problem, interface, team, config.is_thin() ? thin_spread : spread));
   });
   return kernel.finish();
 }

@@ -35,9 +35,8 @@ class Passes {
 
   [[nodiscard]] int pass() const { return static_cast<int>(statistics_.size()); }
   [[nodiscard]] bool is_done() const { return pass() == passes_of(op_); }
-  [[nodiscard]] Fold fold() const {
-    return takes_exponentials(op_) && pass() == 0 ? Fold::real_maximum() : Fold::real_sum();
-  }
+  [[nodiscard]] bool seeks_maximum() const { return takes_exponentials(op_) && pass() == 0; }
+  [[nodiscard]] Fold fold() const { return seeks_maximum() ? Fold::real_maximum() : Fold::real_sum(); }
 
   /// With the weights, if `for_results`. All the loads come before the first use of one.
   void load(const Expr& first, bool for_results) const {
@@ -148,7 +147,9 @@ void write_held(const RowKernel& kernel, const RowConfig& config, const Expr& fi
   const int chunks_each = ceil_div(config.groups, groups_per_chunk);
   const Expr local_row = code.let("local_row", lanes < warp_size ? code.thread() / lanes : warp() / warps);
   const Expr own_warp = code.let("own_warp", warp() % warps);
-  const Expr first = code.let("first", own_warp * row_chunk + lane() % lanes * kernel.spread.run);
+  const int sharers = ceil_div(lanes, warp_size);
+  const Expr in_chunk = own_warp % sharers * warp_size + lane() % std::min(lanes, warp_size);
+  const Expr first = code.let("first", own_warp / sharers * row_chunk + in_chunk * kernel.spread.run);
 
   Passes passes(kernel, code.let("row", first_row + local_row), config.groups, warps * row_chunk);
   passes.load(first, true);
@@ -159,7 +160,8 @@ void write_held(const RowKernel& kernel, const RowConfig& config, const Expr& fi
     }
     const ir::SharedTile totals = team.cells("chunks", config.rows, warps * chunks_each);
     code.repeat("chunk", chunks_each, [&](const Expr& chunk) {
-      const Expr total = team.chunk_total(passes.fold(), passes.step(first, chunk), kernel.spread);
+      const Expr total = config.is_thin() ? team.quarter_total(passes.fold(), passes.step(first))
+                                          : team.chunk_total(passes.fold(), passes.step(first, chunk), kernel.spread);
       code.when(equal(lane(), 0), [&] { team.write(totals, local_row, chunk * warps + own_warp, total); });
     });
     team.barrier();
@@ -171,18 +173,21 @@ void write_held(const RowKernel& kernel, const RowConfig& config, const Expr& fi
 void write_loop(const RowKernel& kernel, const Expr& row) {
   ir::ThreadCode& code = kernel.code;
   Passes passes(kernel, row, groups_per_chunk);
-  const Team::Walk walk{
+  Team::Walk walk{
       .cols = kernel.cols(),
       .load = [&](const Expr& /*slot*/, const Expr& /*row*/, const Expr& col) { passes.load(col, false); },
       .step = [&](const Expr& /*slot*/, const Expr& col) { return passes.step(col); },
       .spread = kernel.spread};
-  while (!passes.is_done()) passes.end_pass(kernel.team.walk(passes.fold(), walk)(0));
+  // Where order is free, a pass ends at the place where the next begins, which is then still in the cache.
+  while (!passes.is_done()) {
+    walk.backwards = passes.seeks_maximum();
+    passes.end_pass(kernel.team.walk(passes.fold(), walk)(0));
+  }
   if (has_row_result(kernel.problem.op)) return passes.store_row_result(equal(code.thread(), 0));
 
   const int span = kernel.team.warps() * row_chunk;
   const Expr turns = code.let("turns", tiles_of(kernel.cols(), span));
   code.loop("turn", turns, [&](const Expr& turn) {
-    // Backwards: the end of the row is the likeliest to be in the cache still.
     const Expr first =
         code.let("first", max(turns - 1 - turn, 0) * span + warp() * row_chunk + lane() * kernel.spread.run);
     passes.load(first, true);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
 
@@ -116,6 +117,15 @@ Expr Team::chunk_total(const Fold& fold, const StrandStep& step, const Spread& s
   return across_lanes(fold, own[0], runs);
 }
 
+Expr Team::quarter_total(const Fold& fold, const StrandStep& step) const {
+  std::array<Real, thin_spread.run> strands{Real(fold.identity), Real(fold.identity)};
+  for (int index = 0; index < group_size; ++index) {
+    Real& strand = strands[index % thin_spread.run];
+    strand = Real(code_.let("strand", step(strand, 0, index).expr));
+  }
+  return across_lanes(fold, fold.join(strands[0].expr, strands[1].expr));
+}
+
 Expr Team::row_total(const Fold& fold, const ir::SharedTile& totals, const Expr& row, const Expr& count) const {
   const int most = count.constant().value_or(row_strands);
   const int lanes = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(most))), row_strands);
@@ -149,7 +159,9 @@ std::function<Expr(const Expr&)> Team::walk(const Fold& fold, const Walk& rows) 
     };
     for_each_slot([&](const Expr& slot) { code_.set(chains.at(slot), fold.identity); });
     code_.loop("lap", laps, [&](const Expr& lap) {
-      const auto chunk_of = [&](const Expr& slot) { return lap * row_strands + strand_of(slot); };
+      const auto chunk_of = [&](const Expr& slot) {
+        return (rows.backwards ? max(laps - 1 - lap, 0) : lap) * row_strands + strand_of(slot);
+      };
       const auto col_of = [&](const Expr& slot) {
         return code_.let("col", chunk_of(slot) * row_chunk + lane() * rows.spread.run);
       };

@@ -12,6 +12,8 @@
 namespace samebit {
 
 inline constexpr int groups_per_chunk = row_chunk / chunk_strands;
+/// A whole chunk as one group in each thread of four warps.
+inline constexpr Spread thin_spread{group_size / groups_per_chunk, row_chunk / group_size};
 
 /// How partial results combine.
 struct Fold {
@@ -50,7 +52,10 @@ class Team {
   /// shuffles, and at least as many lanes as runs.
   [[nodiscard]] ir::Expr chunk_total(const Fold& fold, const StrandStep& step, const Spread& spread,
                                      int groups = groups_per_chunk) const;
-  /// A row's total, from the first `count` of a row of cells, which hold its chunks' or its strands' totals.
+  /// The total of a warp's quarter of a chunk that has the `thin_spread`.
+  [[nodiscard]] ir::Expr quarter_total(const Fold& fold, const StrandStep& step) const;
+  /// A row's total, from the first `count` of a row of cells, which hold its chunks' or its strands' totals, or those of
+  /// up to 32 quarters.
   [[nodiscard]] ir::Expr row_total(const Fold& fold, const ir::SharedTile& totals, const ir::Expr& row,
                                    const ir::Expr& count) const;
 
@@ -64,6 +69,7 @@ class Team {
     std::function<void(const ir::Expr& slot, const ir::Expr& row, const ir::Expr& col)> load;
     std::function<StrandStep(const ir::Expr& slot, const ir::Expr& col)> step;
     Spread spread{group_size, warp_size};
+    bool backwards = false;  ///< Only for a fold in which order does not matter.
   };
   /// Ends with a barrier. Returns what writes the code for a row's total.
   [[nodiscard]] std::function<ir::Expr(const ir::Expr& row)> walk(const Fold& fold, const Walk& rows) const;

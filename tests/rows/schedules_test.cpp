@@ -10,6 +10,7 @@
 #include "device/executable.hpp"
 #include "rows/row_case.hpp"
 #include "samebit/error.hpp"
+#include "schedules/row_config.hpp"
 #include "schedules/row_ops.hpp"
 #include "schedules/row_sums.hpp"
 
@@ -30,13 +31,14 @@ Target without_shuffles() {
   return target;
 }
 
-/// With the first `most` candidates of each family.
+/// With the first `most` candidates of each family, and as many thin ones.
 void expect_reference_bits(Backend& device, RowRecipe recipe, int most,
                            std::span<const RowValues> kinds = all_row_values) {
   const RowProblem problem = problem_of(RowCase(recipe).call);
-  std::map<std::string_view, int> tried;
+  std::map<std::pair<RowFamily, bool>, int> tried;
   for (const std::string& schedule : gpu_row_schedules(problem, *device.target())) {
-    if (++tried[gpu_row_family(schedule)] > most) continue;
+    const RowConfig config = parse_row_config(schedule).value();
+    if (++tried[{config.family, config.is_thin()}] > most) continue;
     const Verified verified = compile_gpu_row_op(problem, *device.target(), schedule);
     const auto kernels = device.load(verified, device.compiles() ? device.compile(verified, {}) : "");
     for (const RowValues values : kinds) {
@@ -203,7 +205,7 @@ TEST(RowSchedules, RefusalsNameTheCause) {
   EXPECT_THAT(refusal("loop-t1024"), HasSubstr("registers"));
   EXPECT_THAT(refusal("map-t128-r1-v1"), HasSubstr("sums along"));
   for (const char* name :
-       {"", "held", "held-t128", "held-t0128-r1-v4", "loop-t128-r1-v4", "loop-t-32", "held-t48-r2-v4", "loop-t99999"}) {
+       {"", "held", "held-t128", "held-t0128-r1-v4", "loop-t128-r1-v4", "loop-t-32", "held-t48-r2-v4", "held-t64-r1-v1", "loop-t99999"}) {
     EXPECT_THAT(refusal(name), HasSubstr("not the name")) << name;
   }
   EXPECT_THROW(compile_gpu_row_op(problem, hopper(), "held-t64-r1-v4"), Error);
