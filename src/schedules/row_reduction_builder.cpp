@@ -173,11 +173,10 @@ void write_held(const RowKernel& kernel, const RowConfig& config, const Expr& fi
 void write_loop(const RowKernel& kernel, const Expr& row) {
   ir::ThreadCode& code = kernel.code;
   Passes passes(kernel, row, groups_per_chunk);
-  Team::Walk walk{
-      .cols = kernel.cols(),
-      .load = [&](const Expr& /*slot*/, const Expr& /*row*/, const Expr& col) { passes.load(col, false); },
-      .step = [&](const Expr& /*slot*/, const Expr& col) { return passes.step(col); },
-      .spread = kernel.spread};
+  Team::Walk walk{.cols = kernel.cols(),
+                  .load = [&](const Expr& /*slot*/, const Expr& /*row*/, const Expr& col) { passes.load(col, false); },
+                  .step = [&](const Expr& /*slot*/, const Expr& col) { return passes.step(col); },
+                  .spread = kernel.spread};
   // Where order is free, a pass ends at the place where the next begins, which is then still in the cache.
   while (!passes.is_done()) {
     walk.backwards = passes.seeks_maximum();

@@ -54,8 +54,8 @@ class Team {
                                      int groups = groups_per_chunk) const;
   /// The total of a warp's quarter of a chunk that has the `thin_spread`.
   [[nodiscard]] ir::Expr quarter_total(const Fold& fold, const StrandStep& step) const;
-  /// A row's total, from the first `count` of a row of cells, which hold its chunks' or its strands' totals, or those of
-  /// up to 32 quarters.
+  /// A row's total, from the first `count` of a row of cells, which hold its chunks' or its strands' totals, or those
+  /// of up to 32 quarters.
   [[nodiscard]] ir::Expr row_total(const Fold& fold, const ir::SharedTile& totals, const ir::Expr& row,
                                    const ir::Expr& count) const;
 

@@ -204,8 +204,8 @@ TEST(RowSchedules, RefusalsNameTheCause) {
   EXPECT_THAT(refusal("held-t1024-r2-v4"), HasSubstr("2048 threads"));
   EXPECT_THAT(refusal("loop-t1024"), HasSubstr("registers"));
   EXPECT_THAT(refusal("map-t128-r1-v1"), HasSubstr("sums along"));
-  for (const char* name :
-       {"", "held", "held-t128", "held-t0128-r1-v4", "loop-t128-r1-v4", "loop-t-32", "held-t48-r2-v4", "held-t64-r1-v1", "loop-t99999"}) {
+  for (const char* name : {"", "held", "held-t128", "held-t0128-r1-v4", "loop-t128-r1-v4", "loop-t-32",
+                           "held-t48-r2-v4", "held-t64-r1-v1", "loop-t99999"}) {
     EXPECT_THAT(refusal(name), HasSubstr("not the name")) << name;
   }
   EXPECT_THROW(compile_gpu_row_op(problem, hopper(), "held-t64-r1-v4"), Error);
