@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # The one library that users link. It exports the public API alone, so they need none of our dependencies to build.
-add_library(samebit SHARED $<TARGET_OBJECTS:samebit_base> $<TARGET_OBJECTS:samebit_ops>)
+add_library(samebit SHARED $<TARGET_OBJECTS:samebit_base> $<TARGET_OBJECTS:samebit_contract> $<TARGET_OBJECTS:samebit_ops>)
 add_library(samebit::samebit ALIAS samebit)
 target_link_libraries(samebit PRIVATE samebit_ops)
 target_compile_features(samebit PUBLIC cxx_std_20)

@@ -86,6 +86,8 @@ class Description {
     if (extent.constant()) return extent->value;
     const std::vector<ir::Expr>& args = extent->args;
     if (extent->fn == ir::Fn::add) return Json::array({"+", of(args[0]), of(args[1])});
+    if (extent->fn == ir::Fn::subtract) return Json::array({"-", of(args[0]), of(args[1])});
+    if (extent->fn == ir::Fn::maximum) return Json::array({"max", of(args[0]), of(args[1])});
     if (extent->fn == ir::Fn::multiply) return Json::array({"*", of(args[0]), of(args[1])});
     if (extent->fn == ir::Fn::divide) return Json::array({"/", of(args[0]), of(args[1])});
     if ((extent->fn == ir::Fn::shift_left || extent->fn == ir::Fn::shift_right) && args[1].constant()) {

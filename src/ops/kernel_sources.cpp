@@ -42,8 +42,9 @@ Identity ProgramLoader::identity(const Program& program, bool build) const {
 std::shared_ptr<const Executable> ProgramLoader::adopt(const Program& program, std::optional<Binary> binary) const {
   if (binary) return library_.adopt(program, *std::move(binary));
   fail(ErrorKind::unsupported,
-       "{} is frozen, and the store {} has no binary of schedule {} for these types and layouts; tune the call on the "
-       "same model ({}) with this version of samebit, then bring the result with `samebit cache export` and `import`",
+       "{} is frozen, and the store {} has no binary of schedule '{}' for these types and layouts; tune the call on "
+       "the same model ({}) with this version of samebit, then bring the result with `samebit cache export` and "
+       "`import`",
        backend_.info().name, cache_.root().string(), program.verified.program().kernels.at(0).name,
        backend_.info().model);
 }

@@ -20,11 +20,12 @@ constexpr DType f32 = DType::f32, f16 = DType::f16, i64 = DType::i64;
 const std::vector fused{Slot::weight, Slot::residual, Slot::residual_out};
 const std::vector keyed{Slot::seeds, Slot::positions};
 
-/// The first schedule of each family.
+/// The first schedule of each family, and the first in which a thread holds one group.
 std::vector<std::string> one_of_each_family(std::vector<std::string> names) {
-  std::set<std::string> families;
-  std::erase_if(names,
-                [&](const std::string& name) { return !families.insert(name.substr(0, name.find('-'))).second; });
+  std::set<std::pair<std::string, bool>> families;
+  std::erase_if(names, [&](const std::string& name) {
+    return !families.emplace(name.substr(0, name.find('-')), name.starts_with("held") && name.ends_with("-v1")).second;
+  });
   return names;
 }
 

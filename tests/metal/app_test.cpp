@@ -65,7 +65,7 @@ TEST(MetalApp, APlanForPackedWeightsPassesItsCheck) {
       Json::parse(output_of(fmt::format("'{}' emit {} --target metal --json", SAMEBIT_PROGRAM, problem))));
   EXPECT_EQ(app.plan().at("weights"), "q4_1");
   EXPECT_EQ(app.plan().at("int_dot"), true);
-  EXPECT_EQ(app.plan().at("call").at("tensors").at("b").at("shape"), Json({3, 4 * 20, 16}));
+  EXPECT_EQ(app.plan().at("call").at("tensors").at("b").at("bytes"), 3 * 4 * 20 * 64);
   EXPECT_TRUE(app.passes_check());
   EXPECT_FALSE(app.passes_check(Arithmetic::toward_zero));
 }

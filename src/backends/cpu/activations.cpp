@@ -46,11 +46,11 @@ MatmulCall normalised(const Machine& machine, MatmulCall call) {
 QuantisedRows quantised(const Machine& machine, const MatmulCall& call, WeightFormat format) {
   // Four rows' blocks fill whole cache lines, so no two threads write to one if the rows are a multiple of that.
   constexpr std::int64_t rows_per_task = 4;
-  constexpr double work_per_element = 64;
+  constexpr int work_per_element = 64;
   const std::int64_t rows = call.batch * call.m;
   const QuantisedRows result{thread_scratch<QuantisedBlock>(Scratch::quantised, rows * blocks_per_row(call)), rows};
   if (call.k == 0) return result;
-  const int threads = machine.threads_for(work_per_element * static_cast<double>(rows * call.k));
+  const int threads = machine.threads_for(rows, work_per_element * call.k);
   for_each_task(threads, ceil_div(rows, rows_per_task), [&](std::int64_t task) {
     const Flushing flushing(machine.kernels->unit_flushes);
     for (std::int64_t row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task); ++row) {

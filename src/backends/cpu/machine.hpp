@@ -14,13 +14,15 @@ struct Machine {
   const Kernels* kernels;
   int threads;
   /// A thread is woken only for at least this many multiply-adds, about ten microseconds' worth.
-  double least_work_per_thread = 1 << 19;
+  std::int64_t least_work_per_thread = 1 << 19;
   /// A leading norm and the integer-dot contract prepare about this many bytes of A at a time, and at least one row.
   std::int64_t prepared_bytes = 8 << 20;
 
-  /// For work that takes as long as this many multiply-adds.
-  [[nodiscard]] int threads_for(double work) const {
-    return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, threads));
+  /// For items that each take as long as so many multiply-adds. Reals would raise the caller's inexact flag.
+  [[nodiscard]] int threads_for(std::int64_t items, std::int64_t work_of_each) const {
+    constexpr std::int64_t plenty = 1 << 30;
+    const std::int64_t work = std::min(items, plenty) * std::min(work_of_each, plenty);
+    return static_cast<int>(std::clamp<std::int64_t>(work / least_work_per_thread, 1, threads));
   }
 };
 

@@ -27,10 +27,8 @@ int threads_worth_waking(const Machine& machine, const MatmulCall& call) {
   // Fetching a weight or storing an output takes as long as several multiply-adds, and so does an emulated one.
   // An integer instruction does four.
   constexpr std::int64_t several = 8;
-  const double work =
-      static_cast<double>(call.batch) * static_cast<double>((call.m + several) * call.n) *
-      static_cast<double>((call.k + several) * (uses_matrix_unit(call.arithmetic.contract) ? several : 1));
-  return machine.threads_for(call.arithmetic.int_dot ? work / 4 : work);
+  const std::int64_t work = (call.k + several) * (uses_matrix_unit(call.arithmetic.contract) ? several : 1);
+  return machine.threads_for(call.batch * (call.m + several) * call.n, call.arithmetic.int_dot ? work / 4 : work);
 }
 
 // An axis of the output, cut into nearly equal parts that are multiples of `step`.

@@ -40,16 +40,16 @@ struct RowWork {
         op == RowOp::rope_tables ? extents[RowAxis::pairs] : extents[RowAxis::heads] * extents[RowAxis::cols];
     // A row's own steps take as long as some elements, and an element as long as some multiply-adds.
     const bool is_sum = op == RowOp::sum || op == RowOp::mean;
-    per_row = static_cast<double>(elements + 128) * (is_sum ? 8 : 32);
+    per_row = (elements + 128) * (is_sum ? 8 : 32);
   }
 
   [[nodiscard]] int threads(const Machine& machine, RowSchedule schedule) const {
-    return machine.threads_for(schedule.splits() ? per_row : per_row * static_cast<double>(rows));
+    return machine.threads_for(schedule.splits() ? 1 : rows, per_row);
   }
 
   std::int64_t rows, chunks;
   bool can_split;
-  double per_row;  // In multiply-adds.
+  std::int64_t per_row;  // In multiply-adds.
 };
 
 RowSchedule default_schedule(const Machine& machine, const RowWork& work) {
@@ -57,7 +57,7 @@ RowSchedule default_schedule(const Machine& machine, const RowWork& work) {
   const std::int64_t rounds = ceil_div<std::int64_t>(work.rows, machine.threads);
   // Threads that share a row wait for one another after each pass, so that has to save a good part of the time.
   if (5 * work.rows < 4 * rounds * sharing) return split;
-  const double rows = std::clamp<double>(machine.least_work_per_thread / work.per_row, 1, most_rows);
+  const std::int64_t rows = std::clamp<std::int64_t>(machine.least_work_per_thread / work.per_row, 1, most_rows);
   return {static_cast<int>(std::bit_floor(static_cast<unsigned>(rows)))};
 }
 

@@ -85,6 +85,8 @@ std::string output_of(const std::string& command) {
 std::int64_t extent_in(const Json& call, const Json& extent) {
   if (extent.is_array()) {
     const std::int64_t left = extent_in(call, extent.at(1)), right = extent_in(call, extent.at(2));
+    if (extent.at(0) == "max") return std::max(left, right);
+    if (extent.at(0) == "-") return left - right;
     return extent.at(0) == "+" ? left + right : (extent.at(0) == "*" ? left * right : left / right);
   }
   return extent.is_string() ? call.at("scalars").at(extent.get<std::string>()) : extent;
@@ -133,7 +135,7 @@ void MetalApp::check_layouts(const Json& call) const {
   for (const Json& tensor : plan_.at("tensors")) {
     const Json& placed = call.at("tensors").at(tensor.at("name").get<std::string>());
     if (placed.at("bytes") == 0) continue;
-    const std::int64_t size = tensor.at("dtype") == "f32" ? 4 : 2;
+    const std::int64_t size = tensor.at("dtype").get<std::string>().ends_with("16") ? 2 : 4;
     std::int64_t multiples = placed.at("offset");
     bool is_contiguous = true;
     for (std::size_t axis = 0; axis < tensor.at("extents").size(); ++axis) {
