@@ -18,7 +18,7 @@ class Gemv {
 
   void sum_pieces() {
     clear(frame_.sums, own_sums());
-    run(chain_step(code_, frame_), tiles_of(frame_.in.piece_length, config_.k), [&] { code_.barrier(); });
+    run(*chain_step(code_, frame_), tiles_of(frame_.in.piece_length, config_.k), [] {});
     if (config_.gathers()) {
       publish();
       const Words parts = code_.registers("parts", Type::f32, config_.lanes);
@@ -45,7 +45,7 @@ class Gemv {
     const int count = config_.gathers() ? ceil_div(tile_size(), config_.threads()) : own_sums();
     const Words totals = code_.registers("totals", Type::f32, count);
     clear(totals, count);
-    run(panel_step(code_, frame_), tiles_of(frame_.in.k, config_.lanes * panel_depth),
+    run(*panel_step(code_, frame_), tiles_of(frame_.in.k, config_.lanes * panel_depth),
         [&] { config_.gathers() ? add_gathered(totals) : add_shuffled(totals); });
     if (!config_.gathers()) return store_own(totals);
     share_out(code_, tile_size(), config_.warps,
@@ -61,13 +61,33 @@ class Gemv {
   }
 
   /// The first step's loads are in flight while the norm's factors are worked out.
-  void run(const GemvStep& step, const Expr& steps, const ThreadCode::Body& end_with_barrier) {
-    step.load(0);
-    frame_.activations.prepare(code_, target_, Scope::block);
-    code_.loop("step", steps, [&](const Expr& index) {
+  void run(GemvStep& step, const Expr& steps, const ThreadCode::Body& end_step) {
+    frame_.activations.prepare(code_, target_, Scope::block, [&] {
+      step.load_activations(0);
+      step.load_weights(0);
+    });
+    // Sums that meet in shared memory at each step have a barrier on either side, which serves the activations too.
+    const bool meets_each_step = frame_.problem.arithmetic.int_dot && config_.gathers();
+    const auto take_step = [&](const Expr& index) {
+      if (meets_each_step) code_.barrier();
       step.multiply(index);
-      code_.when(less(index + 1, steps), [&] { step.load(index + 1); });
-      end_with_barrier();
+      code_.when(less(index + 1, steps), [&] { step.load_weights(index + 1); });
+      end_step();
+    };
+    const Expr spans = tiles_of(steps, step.span());
+    code_.loop("span", spans, [&](const Expr& span) {
+      step.stage_activations(span);
+      if (!meets_each_step) code_.barrier();
+      if (step.span() == 1) {
+        take_step(span);
+      } else {
+        code_.loop("turn", step.span(), [&](const Expr& turn) {
+          const Expr index = code_.let("step", span * step.span() + turn);
+          code_.when(less(index, steps), [&] { take_step(index); });
+        });
+      }
+      code_.when(less(span + 1, spans), [&] { step.load_activations(span + 1); });
+      if (!meets_each_step) code_.barrier();
     });
   }
 
@@ -125,7 +145,6 @@ class Gemv {
       for (int lane = 0; lane < config_.lanes; ++lane)
         code_.set(totals.at(index), totals[index] + from_lane(lane, frame_.sums[index]));
     });
-    code_.barrier();
   }
 
   void store_own(const Words& totals) {
@@ -159,7 +178,9 @@ bool loads_along_k(const MatmulProblem& problem) {
 Activations::Shape activations_of(const MatmulProblem& problem, const GemvConfig& config) {
   if (!problem.arithmetic.int_dot) return Activations::shape_for(config.m, config.warps, config.lanes * config.k);
   return {config.m, config.warps, block_depth,
-          ceil_div(config.m * config.lanes * config.k / block_depth, config.threads())};
+          ceil_div(config.m * config.lanes * config.k / block_depth, config.threads()),
+          // Many lanes suit a long K.
+          config.lanes >= 16 ? 2 : 1};
 }
 
 Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config, const Target& target) {

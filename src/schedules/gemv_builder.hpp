@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "compiler/ir/thread_code.hpp"
 #include "schedules/gemv_config.hpp"
 #include "schedules/matmul_activations.hpp"
@@ -28,17 +30,23 @@ struct GemvFrame {
   ir::Words sums;
 };
 
-/// One step of every lane, in two parts, so that a step's loads are in flight while other work goes on.
-struct GemvStep {
-  std::function<void(const ir::Expr& step)> load;
-  /// It ends after a read of shared memory, so a barrier must come before it runs again.
-  std::function<void(const ir::Expr& step)> multiply;
+/// One step of every lane. Loads are apart from their use, so that they are in flight while other work goes on.
+class GemvStep {
+ public:
+  virtual ~GemvStep() = default;
+
+  /// The steps whose activations wait in shared memory together.
+  [[nodiscard]] virtual int span() const = 0;
+  virtual void load_activations(const ir::Expr& span) = 0;
+  virtual void stage_activations(const ir::Expr& span) = 0;
+  virtual void load_weights(const ir::Expr& step) = 0;
+  virtual void multiply(const ir::Expr& step) = 0;
 };
 
 /// Continues in `sums` the chain of the lane's piece of K.
-GemvStep chain_step(ir::ThreadCode& code, const GemvFrame& frame);
+std::unique_ptr<GemvStep> chain_step(ir::ThreadCode& code, const GemvFrame& frame);
 
 /// Sets `sums` to those of the lane's next panel.
-GemvStep panel_step(ir::ThreadCode& code, const GemvFrame& frame);
+std::unique_ptr<GemvStep> panel_step(ir::ThreadCode& code, const GemvFrame& frame);
 
 }  // namespace samebit

@@ -12,7 +12,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 using WeightAt = std::function<Expr(const Expr& output, const Expr& offset)>;
 
 /// One lane's chain of fma. The activations of all lanes wait in shared memory, and the weights in registers.
-class Chain {
+class Chain : public GemvStep {
  public:
   Chain(ThreadCode& code, const GemvFrame& frame)
       : code_(code),
@@ -23,22 +23,29 @@ class Chain {
       reader_.emplace(packed_format(*frame.problem.packed), frame.in.b, config_.k / block_depth, frame.outputs);
   }
 
-  void load(const Expr& step) {
+  [[nodiscard]] int span() const override { return 1; }
+
+  void load_weights(const Expr& step) override {
     const Expr n = code_.let("n", frame_.tile.n + frame_.output_of(0));
     for_each_block(step, [&](const Expr& block, const Expr& k) {
       reader_ ? reader_->load(code_, block, n, k) : load_dense(block, n, k);
     });
+  }
+
+  void load_activations(const Expr& step) override {
     for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& /*place*/) {
       frame_.activations.load(code_, slot, start);
     });
   }
 
-  void multiply(const Expr& step) {
+  void stage_activations(const Expr& step) override {
     for_each_run(step, [&](const Expr& slot, const Activations::Start& start, const Position<Expr>& place) {
       store_run(code_, staged_, DType::f32, place.row, place.col, frame_.activations.values(code_, slot, start),
                 staged_run);
     });
-    code_.barrier();
+  }
+
+  void multiply(const Expr& step) override {
     for_each_block(step, [&](const Expr& block, const Expr& k) {
       if (!reader_)
         return multiply(block, [&](const Expr& output, const Expr& offset) { return dense(block, output, offset); });
@@ -132,9 +139,8 @@ class Chain {
 
 }  // namespace
 
-GemvStep chain_step(ThreadCode& code, const GemvFrame& frame) {
-  const auto chain = std::make_shared<Chain>(code, frame);
-  return {[chain](const Expr& step) { chain->load(step); }, [chain](const Expr& step) { chain->multiply(step); }};
+std::unique_ptr<GemvStep> chain_step(ThreadCode& code, const GemvFrame& frame) {
+  return std::make_unique<Chain>(code, frame);
 }
 
 }  // namespace samebit

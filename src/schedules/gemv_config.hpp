@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,8 @@ struct GemvConfig {
   [[nodiscard]] int owners() const { return threads() / lanes; }
   [[nodiscard]] int tokens_per_thread() const { return mma ? m / 4 : m; }
   [[nodiscard]] int outputs_per_thread() const { return (mma ? 4 : 1) * n / owners(); }
+  /// Under integer dots, the steps whose activations are quantised at once: enough for a block of 32 in each thread.
+  [[nodiscard]] int span() const { return std::max(threads() * 32 / (m * lanes * k), 1); }
   /// Whether the lanes' sums meet in shared memory.
   [[nodiscard]] bool gathers() const { return lanes > 1 && !shuffle; }
 };

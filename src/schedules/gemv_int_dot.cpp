@@ -14,7 +14,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 constexpr int quads = block_depth / 4;
 enum Term : std::uint8_t { step, first_correction, second_correction, code_sum, terms };
 
-class PanelProduct {
+class PanelProduct : public GemvStep {
  public:
   PanelProduct(ThreadCode& code, const GemvFrame& frame)
       : code_(code),
@@ -23,34 +23,43 @@ class PanelProduct {
         format_(packed_format(frame.problem.packed.value_or(WeightFormat{}))),
         panel_(code, format_, frame.outputs, config_.vector, config_.mma),
         // The padding keeps lanes, which are neighbours as they quantise, in different banks.
-        staged_(code.kernel().region({"staged", DType::i32, config_.lanes * blocks_per_panel,
-                                      config_.m * (quads + terms), 1, 0, config_.m % 2 == 0 ? 16 : 0})),
+        staged_(code.kernel().region(
+            {"staged", DType::i32, staged_blocks(), config_.m * (quads + terms), 1, 0, config_.m % 2 == 0 ? 16 : 0})),
         terms_(code.registers("terms", Type::i32, frame.tokens * terms)),
         dots_(code.registers("dots", Type::i32, count())),
         scaled_(code.registers("scaled", Type::f32, count())),
         factors_(code.registers("factors", Type::f32, width())) {}
 
-  void load(const Expr& round) {
+  [[nodiscard]] int span() const override { return config_.span(); }
+
+  void load_weights(const Expr& round) override {
     const Expr first_slot = code_.let("first_slot", (round * config_.lanes + frame_.lane) * format_.slots());
     panel_.load(code_, [&](int row, int slot, const Expr& quad) {
       const Expr n = frame_.tile.n + frame_.output_of(row);
       return code_.global(frame_.in.b,
                           {n / panel_rows, first_slot, n % panel_rows + quad * panel_rows + slot * panel_rows});
     });
-    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) {
+  }
+
+  void load_activations(const Expr& span) override {
+    for_each_block(span, [&](const Expr& slot, const Activations::Start& start, const Expr& /*block*/) {
       frame_.activations.load(code_, slot, start);
     });
   }
 
-  void multiply(const Expr& round) {
-    for_each_block(round, [&](const Expr& slot, const Activations::Start& start, const Expr& block) {
+  void stage_activations(const Expr& span) override {
+    for_each_block(span, [&](const Expr& slot, const Activations::Start& start, const Expr& block) {
       quantise(frame_.activations.values(code_, slot, start), start.row, block);
     });
-    code_.barrier();
-    for (int block = 0; block < blocks_per_panel; ++block) add_block(block);
+  }
+
+  void multiply(const Expr& round) override {
+    const Expr first_line = code_.let("first_line", (round % span() * config_.lanes + frame_.lane) * blocks_per_panel);
+    for (int block = 0; block < blocks_per_panel; ++block) add_block(first_line + block, block);
   }
 
  private:
+  [[nodiscard]] int staged_blocks() const { return config_.span() * config_.lanes * blocks_per_panel; }
   /// The outputs that a thread works on at a time.
   [[nodiscard]] int width() const { return config_.mma ? 2 : frame_.outputs; }
   [[nodiscard]] int count() const { return frame_.tokens * width(); }
@@ -60,13 +69,13 @@ class PanelProduct {
     return code_.shared(staged_, block, token * (quads + terms) + word);
   }
 
-  /// Deals out the round's blocks of activations.
-  void for_each_block(const Expr& round,
+  /// Deals out the span's blocks of activations.
+  void for_each_block(const Expr& span,
                       const std::function<void(const Expr& slot, const Activations::Start&, const Expr& block)>& body) {
-    const int blocks = config_.lanes * blocks_per_panel;
+    const int blocks = staged_blocks();
     share_out(code_, config_.m * blocks, config_.warps, [&](const Expr& turn, const Expr& item) {
       const Expr block = code_.let("block", item % blocks);
-      body(turn, {code_.let("token", item / blocks), code_.let("k", (round * blocks + block) * block_depth)}, block);
+      body(turn, {code_.let("token", item / blocks), code_.let("k", (span * blocks + block) * block_depth)}, block);
     });
   }
 
@@ -184,8 +193,7 @@ class PanelProduct {
     });
   }
 
-  void add_block(int block) {
-    const Expr line = frame_.lane * blocks_per_panel + block;
+  void add_block(const Expr& line, int block) {
     code_.repeat("token", frame_.tokens, [&](const Expr& token) {
       code_.load(terms_.at(token * terms), staged(line, frame_.token_of(token), quads), 16);
     });
@@ -204,10 +212,8 @@ class PanelProduct {
 
 }  // namespace
 
-GemvStep panel_step(ThreadCode& code, const GemvFrame& frame) {
-  const auto product = std::make_shared<PanelProduct>(code, frame);
-  return {[product](const Expr& step) { product->load(step); },
-          [product](const Expr& step) { product->multiply(step); }};
+std::unique_ptr<GemvStep> panel_step(ThreadCode& code, const GemvFrame& frame) {
+  return std::make_unique<PanelProduct>(code, frame);
 }
 
 }  // namespace samebit

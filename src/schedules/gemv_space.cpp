@@ -34,8 +34,8 @@ int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
 }
 
 int shared_bytes_of(const GemvConfig& config, const MatmulProblem& problem) {
-  const int staged =
-      problem.arithmetic.int_dot ? blocks_per_panel * (config.m * 48 + 16) : config.m * (4 * config.k + 16);
+  const int staged = problem.arithmetic.int_dot ? config.span() * blocks_per_panel * (config.m * 48 + 16)
+                                                : config.m * (4 * config.k + 16);
   const int partials = config.gathers() ? 4 * config.m * config.n + 16 : 0;
   return config.lanes * (staged + partials) + 256 + Activations::shared_bytes(problem, activations_of(problem, config));
 }

@@ -88,18 +88,20 @@ int Activations::registers(const MatmulProblem& problem, const Shape& shape) {
   const int loaded = shape.slots * shape.run;
   constexpr int for_factors = 12;
   return shape.run + words_of(problem.a, loaded) +
-         (problem.norm ? words_of(*problem.norm, loaded) + words_of(problem.a, 32) + for_factors : 0);
+         (problem.norm ? words_of(*problem.norm, loaded) + words_of(problem.a, 32 * shape.chunks) + for_factors : 0);
 }
 
-void Activations::prepare(ThreadCode& code, const Target& target, Scope scope) {
-  if (!problem_.norm) return;
+void Activations::prepare(ThreadCode& code, const Target& target, Scope scope, const ThreadCode::Body& meanwhile) {
+  if (!problem_.norm) return meanwhile ? meanwhile() : void();
   factors_ = rms_norm_factors(Team(code, target, shape_.warps, scope),
                               {.tensor = in_.a,
                                .coordinates = [&](const Expr& row, const Expr& k) { return coordinates(row, k); },
                                .rows = max(in_.m - tile_.m, 1),
                                .max_rows = shape_.rows,
                                .cols = in_.k,
-                               .eps = in_.eps});
+                               .eps = in_.eps,
+                               .in_flight = shape_.chunks,
+                               .meanwhile = meanwhile});
 }
 
 void Activations::load(ThreadCode& code, const Expr& slot, const Start& start) const {
@@ -118,9 +120,9 @@ Words Activations::values(ThreadCode& code, const Expr& slot, const Start& start
     Expr value = Runs(code, in_.a, shape_).element(slot, index);
     if (problem_.norm) {
       const Real weight(Runs(code, in_.norm_weight, shape_).element(slot, index));
-      const Real normalised = rounded(dtype, finished(rms_norm_element(dtype, Real(value), Real(factor[0]), weight)));
       // An infinite factor would turn the zeros beyond K into NaN. Packed weights end with a whole run.
-      value = select(less(start.k + (problem_.packed ? 0 : index), in_.k), normalised.expr, real(0));
+      const Real own(select(less(start.k + (problem_.packed ? 0 : index), in_.k), factor[0], real(0)));
+      value = rounded(dtype, finished(rms_norm_element(dtype, Real(value), own, weight))).expr;
     }
     code.set(values.at(index), operand_at(rounded(operands, value), start.k + index));
   });

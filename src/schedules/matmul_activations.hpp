@@ -14,6 +14,7 @@ class Activations {
   struct Shape {
     int rows, warps;
     int run = 8, slots = 1;
+    int chunks = 1;  ///< That a warp has in flight for a norm's sum.
   };
 
   /// The first of a run, whose `k` is a multiple of the run. From the end of K on, elements are zeros.
@@ -37,8 +38,9 @@ class Activations {
   static int shared_bytes(const MatmulProblem& problem, const Shape& shape);
   static int registers(const MatmulProblem& problem, const Shape& shape);
 
-  /// Works out the norm's factors, if there is a norm. All the role's threads take part.
-  void prepare(ir::ThreadCode& code, const Target& target, ir::Scope scope);
+  /// Works out the norm's factors, if there is a norm. All the role's threads take part. The loads of
+  /// `meanwhile` queue behind its own, and are in flight while it works.
+  void prepare(ir::ThreadCode& code, const Target& target, ir::Scope scope, const ir::ThreadCode::Body& meanwhile = {});
 
   void load(ir::ThreadCode& code, const ir::Expr& slot, const Start& start) const;
   /// The values of a run that was loaded, rounded as the contract's operands.

@@ -71,8 +71,7 @@ class ProductKernel {
   /// Normalises all of a's rows into shared memory, while the loader warp fetches the first of b.
   void keep_activations(ThreadCode& code) {
     const int chunk = design_.normalised_columns();
-    activations_.load(code, {0, chunk});
-    activations_.prepare(code, *design_.target, Scope::role);
+    activations_.prepare(code, *design_.target, Scope::role, [&] { activations_.load(code, {0, chunk}); });
     code.loop("chunk", tiles_of(in_.k, chunk), [&](const Expr& index) {
       activations_.store(code, {index * chunk, chunk}, a_.at(0, index * chunk), design_.a.region.dtype);
       activations_.load(code, {index * chunk + chunk, chunk});

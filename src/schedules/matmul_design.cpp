@@ -10,6 +10,7 @@
 #include "compiler/lower/lower.hpp"
 #include "schedules/matmul_builder.hpp"
 #include "schedules/packed_code.hpp"
+#include "schedules/row_sums.hpp"
 
 namespace samebit {
 namespace {
@@ -284,7 +285,11 @@ int MatmulDesign::normalised_columns() const {
 }
 
 Activations::Shape MatmulDesign::activations() const {
-  return Activations::shape_for(config.keeps_a() ? config.resident[0] : config.m, warps(), normalised_columns());
+  if (!config.keeps_a()) return Activations::shape_for(config.m, warps(), config.k);
+  Activations::Shape shape = Activations::shape_for(config.resident[0], warps(), normalised_columns());
+  shape.chunks =
+      std::min(ceil_div(shape.rows * ceil_div(config.resident[1], row_chunk), warps()), warps() <= 8 ? 4 : 1);
+  return shape;
 }
 
 int MatmulDesign::registers() const {

@@ -44,16 +44,19 @@ Expr PackedBlock::codes(int run, int quad) const {
   return codes;
 }
 
-Expr PackedBlock::term(bool is_offset, int run) const {
+Expr PackedBlock::term(bool is_offset, int run, float times) const {
+  const auto widened = [&](const Expr& word) {
+    return times == 1 ? widen(DType::f16, word) : widen(DType::f16, word) * real(times);
+  };
   const auto field_of = [&](int block) {
     return format_.group_field(is_offset, (block * block_depth + run * run_depth) / format_.group);
   };
   if (format_.scales == PackedFormat::Scales::f32) return as_real(shifted(field_of));
-  if (format_.scales == PackedFormat::Scales::f16) return widen(DType::f16, shifted(field_of));
+  if (format_.scales == PackedFormat::Scales::f16) return widened(shifted(field_of));
   ByBlock bytes{};
   for (int block = 0; block < blocks_per_panel; ++block) bytes[block] = field_of(block).shift / 8;
   const Expr integers = shifted([&](int block) { return PackedField{field_of(block).slot}; });
-  return widen(DType::f16, shifted([&](int) { return format_.factor_field(is_offset); })) *
+  return widened(shifted([&](int) { return format_.factor_field(is_offset); })) *
          byte_less(integers, chosen(bytes, block_), PackedFormat::integer_bias);
 }
 
@@ -61,6 +64,10 @@ Expr weight_of(const PackedFormat& format, const Expr& codes, const Expr& elemen
                const Expr& offset) {
   const Expr integer = byte_less(codes, element, format.zero);
   return format.has_offsets ? fma(scale, integer, offset) : scale * integer;
+}
+
+Expr code_as_half(const Expr& codes, int element) {
+  return widen(DType::f16, (codes >> (element % 2 * 8) & 0x00FF00FF) >> (element / 2 * 16));
 }
 
 PanelWords::PanelWords(ThreadCode& code, const PackedFormat& format, int rows, int width, bool own_quad)

@@ -42,11 +42,13 @@ class PackedBlock {
   /// Four codes, as bytes.
   [[nodiscard]] ir::Expr codes(int run, int quad) const;
   [[nodiscard]] ir::Expr scale(int run) const { return term(false, run); }
+  /// Exactly 2^24 times the scale, for `code_as_half`.
+  [[nodiscard]] ir::Expr scale_of_halves() const { return term(false, 0, 0x1p24F); }
   [[nodiscard]] ir::Expr offset() const { return format_.has_offsets ? term(true, 0) : ir::real(0); }
 
  private:
   [[nodiscard]] ir::Expr shifted(const std::function<PackedField(int block)>& field_of, int to_bit = 0) const;
-  [[nodiscard]] ir::Expr term(bool is_offset, int run) const;
+  [[nodiscard]] ir::Expr term(bool is_offset, int run, float times = 1) const;
 
   const PackedFormat& format_;
   ir::Expr block_;
@@ -56,6 +58,14 @@ class PackedBlock {
 /// The f32 weight of one of four codes.
 ir::Expr weight_of(const PackedFormat& format, const ir::Expr& codes, const ir::Expr& element, const ir::Expr& scale,
                    const ir::Expr& offset);
+
+/// Codes without a zero may be read as subnormal f16, which saves a subtraction where f16 widens in one instruction.
+constexpr bool decodes_as_halves(const PackedFormat& format) {
+  return format.zero == 0 && format.has_offsets && format.group == block_depth &&
+         format.scales != PackedFormat::Scales::f32;
+}
+/// 2^-24 times one of four codes.
+ir::Expr code_as_half(const ir::Expr& codes, int element);
 
 /// Some rows' words of one panel, in registers. With `own_quad`, a thread has only the codes that its lane holds in a
 /// matrix instruction, and they count as quad 0.

@@ -84,10 +84,11 @@ void OperandDecoder::decode(const FragmentTile& to, int block, const Expr& k) {
   kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
     const Words operand = code.registers_of(to);
     const Expr first_k = code.let("k", k + layout_.thread_offset().col);
+    const bool by_halves = decodes_as_halves(format_);
     std::map<std::pair<int, int>, std::array<Expr, 3>> runs;  // By row and run: codes, scale and offset.
     for (int index = 0; index < std::ssize(rows_); ++index) {
       const PackedBlock words = words_->block(index, block);
-      const Expr scale = code.let("scale", words.scale(0));
+      const Expr scale = code.let("scale", by_halves ? words.scale_of_halves() : words.scale(0));
       const Expr offset = code.let("offset", words.offset());
       runs[{rows_[index], 0}] = {code.let("codes", words.codes(0, 0)), scale, offset};
       runs[{rows_[index], 1}] = {code.let("codes", words.codes(1, 0)),
@@ -96,7 +97,10 @@ void OperandDecoder::decode(const FragmentTile& to, int block, const Expr& k) {
     const auto weight = [&](int element) {
       const Position<int> place = offset_of(layout_.elements, element);
       const auto& [codes, scale, offset] = runs.at({place.row, place.col / run_depth});
-      return operand_at(weight_of(format_, codes, element_in_quad(place.col), scale, offset), first_k + place.col);
+      const int index = element_in_quad(place.col);
+      return operand_at(
+          by_halves ? fma(scale, code_as_half(codes, index), offset) : weight_of(format_, codes, index, scale, offset),
+          first_k + place.col);
     };
     for (int word = 0; word < layout_.size() / 2; ++word) {
       code.set(operand.at(word), pack(dtype_, weight(2 * word), weight(2 * word + 1)));

@@ -57,7 +57,7 @@ std::vector<RowConfig> map_configs(const RowProblem& problem) {
   return configs;
 }
 
-std::vector<RowConfig> held_configs(std::int64_t cols) {
+std::vector<RowConfig> held_configs(std::int64_t cols, bool has_many_rows) {
   if (cols <= row_chunk) {
     const int threads = std::min(power_of_two_from(ceil_div<std::int64_t>(cols, group_size)), warp_size);
     const int groups = std::max(ceil_div(static_cast<int>(cols), chunk_strands), 1);
@@ -69,10 +69,10 @@ std::vector<RowConfig> held_configs(std::int64_t cols) {
   // With more than two chunks for each warp, or more chunks than warps can be, registers spill and a loop is faster.
   if (chunks > warp_size) return {};
   std::vector<RowConfig> configs;
-  for (const int each : {1, 2}) {
+  for (const int each : chunks > 16 ? std::array{2, 1} : std::array{1, 2}) {
     const int warps = warps_for(ceil_div<std::int64_t>(chunks, each));
-    for (int rows = 1; rows <= (warps <= 4 ? 2 : 1); ++rows) {
-      configs.push_back({held, warps * warp_size, rows, each * groups_per_chunk});
+    for (const int rows : has_many_rows ? std::array{2, 1} : std::array{1, 2}) {
+      if (rows == 1 || warps <= 4) configs.push_back({held, warps * warp_size, rows, each * groups_per_chunk});
     }
   }
   return configs;
@@ -156,7 +156,7 @@ std::vector<RowConfig> row_configs(const RowProblem& problem, const Target& targ
   const std::int64_t cols = problem.extents[RowAxis::cols];
   const int rows = power_of_two_from(problem.extents[RowAxis::rows]);
   const int chunks = power_of_two_from(ceil_div<std::int64_t>(cols, row_chunk));
-  std::vector<RowConfig> configs = held_configs(cols);
+  std::vector<RowConfig> configs = held_configs(cols, rows > 8 * target.multiprocessors);
   for (int warps = std::min(chunks, warp_size), count = 0; warps >= 1 && count < 3; warps /= 2, ++count) {
     configs.push_back({loop, warps * warp_size});
   }

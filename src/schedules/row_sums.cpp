@@ -148,35 +148,44 @@ std::function<Expr(const Expr&)> Team::walk(const Fold& fold, const Walk& rows) 
   const Expr laps = code_.let("laps", tiles_of(chunks, row_strands));
   const auto for_each_slot = [&](const ThreadCode::IndexedBody& body) { code_.repeat("slot", rows.in_flight, body); };
 
+  // A warp that has no task left repeats the last, since it may have barriers to keep.
+  const auto task_of = [&](const Expr& turn, const Expr& slot) {
+    return (turn * rows.in_flight + slot) * warps_ + warp();
+  };
+  const auto row_of = [&](const Expr& task) { return rows.max_rows == 1 ? 0 : min(task / strands, rows.rows - 1); };
+  const auto strand_of = [&](const Expr& task) { return rows.max_rows == 1 ? min(task, strands - 1) : task % strands; };
+  const auto chunk_of = [&](const Expr& task, const Expr& lap) {
+    return (rows.backwards ? max(laps - 1 - lap, 0) : lap) * row_strands + strand_of(task);
+  };
+  const auto col_of = [&](const Expr& task, const Expr& lap) {
+    return code_.let("col", chunk_of(task, lap) * row_chunk + lane() * rows.spread.run);
+  };
+  const auto load = [&](const Expr& turn, const Expr& lap) {
+    for_each_slot([&](const Expr& slot) {
+      rows.load(slot, code_.let("row", row_of(task_of(turn, slot))), col_of(task_of(turn, slot), lap));
+    });
+  };
+  if (rows.meanwhile) {
+    load(0, 0);
+    rows.meanwhile();
+  }
   code_.loop("turn", code_.let("turns", tiles_of(tasks, warps_ * rows.in_flight)), [&](const Expr& turn) {
-    // A warp that has no task left repeats the last, since it may have barriers to keep.
-    const auto task_of = [&](const Expr& slot) { return (turn * rows.in_flight + slot) * warps_ + warp(); };
-    const auto row_of = [&](const Expr& slot) {
-      return rows.max_rows == 1 ? 0 : min(task_of(slot) / strands, rows.rows - 1);
-    };
-    const auto strand_of = [&](const Expr& slot) {
-      return rows.max_rows == 1 ? min(task_of(slot), strands - 1) : task_of(slot) % strands;
-    };
     for_each_slot([&](const Expr& slot) { code_.set(chains.at(slot), fold.identity); });
     code_.loop("lap", laps, [&](const Expr& lap) {
-      const auto chunk_of = [&](const Expr& slot) {
-        return (rows.backwards ? max(laps - 1 - lap, 0) : lap) * row_strands + strand_of(slot);
-      };
-      const auto col_of = [&](const Expr& slot) {
-        return code_.let("col", chunk_of(slot) * row_chunk + lane() * rows.spread.run);
-      };
-      const Expr has_work = less(task_of(0), tasks) & (rows.in_flight == 1 ? less(chunk_of(0), chunks) : 1);
+      const Expr first = task_of(turn, 0);
+      const Expr has_work = less(first, tasks) & (rows.in_flight == 1 ? less(chunk_of(first, lap), chunks) : 1);
       code_.when(has_shuffles_ ? has_work : 1, [&] {
-        for_each_slot([&](const Expr& slot) { rows.load(slot, code_.let("row", row_of(slot)), col_of(slot)); });
+        code_.when(rows.meanwhile ? less(0, turn | lap) : 1, [&] { load(turn, lap); });
         for_each_slot([&](const Expr& slot) {
-          code_.set(chains.at(slot),
-                    fold.join(chains[slot], chunk_total(fold, rows.step(slot, col_of(slot)), rows.spread)));
+          const StrandStep step = rows.step(slot, col_of(task_of(turn, slot), lap));
+          code_.set(chains.at(slot), fold.join(chains[slot], chunk_total(fold, step, rows.spread)));
         });
       });
     });
     for_each_slot([&](const Expr& slot) {
-      code_.when(equal(lane(), 0) & less(task_of(slot), tasks),
-                 [&] { write(totals, row_of(slot), strand_of(slot), chains[slot]); });
+      const Expr task = task_of(turn, slot);
+      code_.when(equal(lane(), 0) & less(task, tasks),
+                 [&] { write(totals, row_of(task), strand_of(task), chains[slot]); });
     });
   });
   barrier();
@@ -199,7 +208,8 @@ ir::SharedTile rms_norm_factors(const Team& team, const NormedRows& normed) {
       return fma(value, value, sum);
     };
   };
-  const auto total_of = team.walk(Fold::real_sum(), {rows, normed.max_rows, normed.cols, normed.in_flight, load, step});
+  const auto total_of =
+      team.walk(Fold::real_sum(), {rows, normed.max_rows, normed.cols, normed.in_flight, load, step, normed.meanwhile});
   const auto finish = [&](const Expr& turn) {
     const Expr row = code.let("row", turn * team.warps() + warp());
     const Real squares(total_of(min(row, rows - 1)));

@@ -68,6 +68,7 @@ class Team {
     /// Loads the thread's groups of a chunk, the first of which starts at `col`, into one of `in_flight` slots.
     std::function<void(const ir::Expr& slot, const ir::Expr& row, const ir::Expr& col)> load;
     std::function<StrandStep(const ir::Expr& slot, const ir::Expr& col)> step;
+    ir::ThreadCode::Body meanwhile;  ///< Optional. It runs once, behind the first loads.
     Spread spread{group_size, warp_size};
     bool backwards = false;  ///< Only for a fold in which order does not matter.
   };
@@ -88,7 +89,8 @@ struct NormedRows {
   ir::Expr rows = 1;  ///< That exist, from 1 on; any above max_rows are left out.
   int max_rows = 1;
   ir::Expr cols, eps;
-  int in_flight = 1;  ///< Each takes 16 registers, or 32 for f32 or unaligned elements.
+  int in_flight = 1;               ///< Each takes 16 registers, or 32 for f32 or unaligned elements.
+  ir::ThreadCode::Body meanwhile;  ///< As a walk's.
 };
 
 /// Returns a new f32 region of 1 x max_rows with each row's factor for `rms_norm_element`; rows that do not exist have

@@ -4,6 +4,7 @@
 
 #include "compiler/interp/interpreter.hpp"
 #include "contract/packed_panels.hpp"
+#include "schedules/gemv_config.hpp"
 #include "schedules/matmul.hpp"
 
 namespace samebit::test {
@@ -37,6 +38,9 @@ std::string simulated_difference(const Shipped& schedule, const Verified& verifi
   const bool has_long_blocks =
       problem.packed && packed_format(*problem.packed).scales == PackedFormat::Scales::two_level;
   problem.k = has_long_blocks ? 768 : 672;
+  // Far enough to take every step of a span, and to start another.
+  if (const auto gemv = parse_gemv_config(schedule.name); gemv && problem.arithmetic.int_dot)
+    problem.k += std::int64_t{gemv->span()} * gemv->lanes * gemv->k;
   if (!gpu_matmul_refusal(problem, *schedule.target, schedule.name).empty()) problem.k = 4096;
 
   const Matrix a(problem.a, problem.m, problem.k, 1), b(problem.b, problem.k, problem.n, 2);

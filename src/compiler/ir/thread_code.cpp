@@ -72,6 +72,9 @@ std::vector<Expr> ThreadCode::prepared(const std::vector<Expr>& expressions) {
   const std::function<void(const Expr&)> count = [&](const Expr& expr) {
     if (++uses[&*expr] > 1 || has_indices(*expr)) return;
     for (const Expr& arg : expr->args) count(arg);
+    // A compiler would branch around arithmetic within a choice, once for each element.
+    if (expr->fn != Fn::select || expr->type != Type::f32) return;
+    for (const Expr& choice : {expr->args[1], expr->args[2]}) ++uses[&*choice];
   };
   std::unordered_map<const Node*, Expr> named;
   const std::function<Expr(const Expr&)> rebuild = [&](const Expr& expr) -> Expr {
