@@ -94,6 +94,14 @@ void OperandDecoder::decode(const FragmentTile& to, int block, const Expr& k) {
       runs[{rows_[index], 1}] = {code.let("codes", words.codes(1, 0)),
                                  format_.group == block_depth ? scale : code.let("scale", words.scale(1)), offset};
     }
+    // Codes in the upper bits of their bytes stay there, and their scale makes up for it.
+    const int lift =
+        by_halves && format_.planes() == 1 ? format_.code_field(0, block * runs_per_block + 1, 0).shift : 0;
+    for (const int row : lift == 0 ? std::vector<int>{} : rows_) {
+      auto& [codes, scale, offset] = runs.at({row, 1});
+      codes = code.let("codes", codes << lift);
+      scale = code.let("scale", scale * real(1.0F / static_cast<float>(1 << lift)));
+    }
     const auto weight = [&](int element) {
       const Position<int> place = offset_of(layout_.elements, element);
       const auto& [codes, scale, offset] = runs.at({place.row, place.col / run_depth});

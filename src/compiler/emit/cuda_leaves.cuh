@@ -75,7 +75,13 @@ LEAF int pack_bf16(float low, float high) {
 }
 LEAF float widen_f16(int word) {
   float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(word)));
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}" : "=f"(value) : "r"(word));
+  return value;
+}
+// Given a shift, the compiler works out each half of a word apart, at twice the cost.
+LEAF float widen_upper_f16(int word) {
+  float value;
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high;}" : "=f"(value) : "r"(word));
   return value;
 }
 LEAF float widen_bf16(int word) { return as_real(shl(word, 16)); }

@@ -54,6 +54,7 @@ LEAF float widen_f16(int word) {
   int subnormal = as_bits(float(magnitude) * as_real(0x33800000));
   return as_real(shl(word & 0x8000, 16) | (magnitude < 0x400 ? subnormal : normal));
 }
+LEAF float widen_upper_f16(int word) { return widen_f16(shr(word, 16)); }
 
 LEAF float round_bf16(float value) { return widen_bf16(encode_bf16(value)); }
 LEAF float round_f16(float value) { return widen_f16(encode_f16(value)); }

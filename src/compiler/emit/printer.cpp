@@ -51,6 +51,11 @@ std::string_view spelling_of(Fn fn, const Spellings& spellings) {
   // clang-format on
 }
 
+bool widens_upper_f16(const Node& node) {
+  return node.fn == Fn::widen && node.value == static_cast<int>(DType::f16) && node.args[0]->fn == Fn::shift_right &&
+         node.args[0]->args[1].constant() == 16;
+}
+
 template <class Enum>
 std::string_view pick(Enum value, const std::array<std::string_view, 3>& names) {
   return names.at(static_cast<std::size_t>(value));
@@ -89,6 +94,7 @@ std::string Printer::text(const Expr& expr) const {
     return fmt::format("read_{}({})", samebit::name_of(interface_.tensors[node.value].dtype),
                        element(node.value, node.args));
   }
+  if (widens_upper_f16(node)) return fmt::format("widen_upper_f16({})", text(node.args[0]->args[0]));
   std::array<std::string, 3> args;
   for (std::size_t index = 0; index < node.args.size(); ++index) args.at(index) = text(node.args[index]);
   const bool names_format = node.fn == Fn::round || node.fn == Fn::widen || node.fn == Fn::pack;
