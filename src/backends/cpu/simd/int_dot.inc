@@ -110,14 +110,16 @@ template <WeightFormat id, bool with_vnni>
 HWY_NOINLINE void integer_tile(QuantisedRows a, int rows, const WeightBlock b, Rows sums) {
   std::array<Floats, strip_rows> chains;
   const std::uintptr_t two_blocks = 2 * a.block_pitch * sizeof(QuantisedBlock);
-  const int distance = rows == 1 && packed_format(id).plane_bits[0] == 8 ? near_ahead : far_ahead;
-  for (int first_col = 0; first_col < b.cols; first_col += panel_rows) {
+  // One row only waits for memory, which serves several streams faster than one.
+  const int streams = rows == 1 ? 4 : 1, distance = rows == 1 ? near_ahead : far_ahead;
+  for (int first_col = 0; first_col < b.cols; first_col += streams * panel_rows) {
+    const int end_col = std::min(first_col + streams * panel_rows, round_up(b.cols, panel_rows));
     for (int k = 0; k < b.depth; k += panel_depth) {
-      for (int col = first_col; col < first_col + panel_rows; col += lanes) {
+      for (int col = first_col; col < end_col; col += lanes) {
         const Panel<id> panel = panel_at<id>(b, col, b.k + k);
 #pragma GCC unroll unrolled_blocks
         for (int block = 0; block < panel_blocks; ++block) {
-          if (col == first_col) panel.prefetch_ahead(block, distance);
+          if (col % panel_rows == 0) panel.prefetch_ahead(block, distance);
           const BlockOfWeights<id, with_vnni> weights(panel, block);
           const QuantisedBlock* blocks = a.data + (k / block_depth + block) * a.block_pitch;
 #pragma GCC unroll 1
