@@ -77,6 +77,7 @@ struct RowQuery::State {
     if (calls.empty()) return {.from_store = true};
     require_row_arithmetic(context, calls.back().problem.op);
     std::vector<CountedJob> workload;
+    // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile libstdc++'s views.
     for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
       const auto job = std::make_shared<RowJob>(context, call->problem);
       workload.push_back({job, call->count});

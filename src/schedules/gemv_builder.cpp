@@ -192,6 +192,8 @@ Schedule build_gemv(const MatmulProblem& problem, const GemvConfig& config, cons
   tile.batch = kernel.tile_axis("matrix", in.batch, 1);
   // Tiles that share weights run together.
   kernel.kernel().work.band = 16;
+  // Told that one block will do, the compiler spends so many registers on the norm that only one fits.
+  if (problem.norm && problem.arithmetic.int_dot) kernel.kernel().blocks_per_multiprocessor = 0;
   kernel.role("math", config.warps);
   kernel.per_thread(in.declared, [&](ThreadCode& code) {
     GemvFrame frame{problem, config, in, tile, Activations(problem, in, tile, activations_of(problem, config))};

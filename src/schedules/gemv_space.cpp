@@ -66,25 +66,41 @@ std::string refusal_of_threads(const GemvConfig& config, const MatmulProblem& pr
   return "";
 }
 
-/// In cycles, roughly: the instructions of a round's threads, or its wait for memory if few workgroups overlap.
-double estimate(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
-  constexpr double latency = 1500, threads_per_cycle = 96;
+/// Of one workgroup's round, over all its threads. The integer dot's figures are fitted; the others are counted.
+double instructions_of(const GemvConfig& config, const MatmulProblem& problem) {
   const bool is_integer = problem.arithmetic.int_dot;
+  const double loading = is_integer ? 0.84 + 0.18 / config.vector : (problem.packed ? 4 : 0.3 + 0.5 / config.vector);
+  const double multiplying = (is_integer ? 0.3 : 1.25) + (config.shuffle ? config.lanes / 32.0 : 0);
+  const double staging = (is_integer ? 12 : 3) + (problem.norm ? 31 : 0);
+  return config.lanes * config.k * (config.n * (loading + config.m * multiplying) + config.m * staging);
+}
+
+/// In cycles, fitted to sweeps on an H100: see docs/compiler.md.
+double estimate(const GemvConfig& config, const MatmulProblem& problem, const Target& target) {
+  constexpr double latency = 1200, threads_per_cycle = 128, memory_byte = 0.00059;
+  constexpr double own_instruction = 0.26, unhidden = 0.58;
+  // A norm's registers are free again before the products need theirs.
+  const double registers_taken = problem.norm ? 0.62 : 0.88;
   const double tiles =
       static_cast<double>(problem.batch) *
       static_cast<double>(ceil_div<std::int64_t>(problem.m, config.m) * ceil_div<std::int64_t>(problem.n, config.n));
-  const double each = std::ceil(tiles / target.multiprocessors);
+  const double each = std::max(std::ceil(tiles / target.multiprocessors), 1.0);
   const double rounds = std::ceil(static_cast<double>(problem.k) / (config.lanes * config.k));
-  const double loading = problem.packed && !is_integer ? 4 : 0.3 + 0.5 / config.vector;
-  const double multiplying =
-      config.mma ? 0.15 : (is_integer ? 0.45 : 1.25) + (config.shuffle ? config.lanes / 64.0 : 0);
-  const double staging = config.m * ((is_integer ? 8 : 3) + (problem.norm ? 8 : 0));
-  const double instructions = config.lanes * config.k * (config.n * (loading + config.m * multiplying) + staging);
-  const int resident = std::max(
-      1, std::min(target.registers_per_multiprocessor / (registers_of(config, problem) * config.threads() * 2 / 3),
-                  target.shared_bytes / shared_bytes_of(config, problem)));
-  return rounds * std::hypot(each * instructions / threads_per_cycle,
-                             std::ceil(each / resident) * (latency + instructions / config.threads()));
+  const double instructions = instructions_of(config, problem);
+  const double registers = std::min<double>(registers_of(config, problem) * registers_taken, 255) * config.threads();
+  const double resident = std::clamp<double>(std::min(static_cast<int>(target.registers_per_multiprocessor / registers),
+                                                      target.shared_bytes / shared_bytes_of(config, problem)),
+                                             1, each);
+  const double weight_bytes =
+      problem.packed ? 4.0 * packed_format(*problem.packed).slots() / panel_depth : size_of(problem.b.dtype);
+
+  const double issuing = each * rounds * instructions / threads_per_cycle;
+  const double waiting =
+      std::ceil(each / resident) * rounds * (latency + own_instruction * instructions / config.threads());
+  const double memory = static_cast<double>(problem.batch) * static_cast<double>(problem.n) *
+                        static_cast<double>(problem.k) * weight_bytes * memory_byte;
+  // A workgroup loads nothing while it multiplies, so only its neighbours keep memory busy meanwhile.
+  return std::hypot(issuing, waiting, memory) + unhidden * issuing / resident;
 }
 
 void add_for_threads(const MatmulProblem& problem, int m, int warps, std::vector<GemvConfig>& configs) {
@@ -95,7 +111,8 @@ void add_for_threads(const MatmulProblem& problem, int m, int warps, std::vector
         GemvConfig config{m, 0, k, warps, lanes, vector};
         config.n = config.owners() * (loads_along_k(problem) ? 1 : vector);
         // Fewer would waste most of each sector that they load.
-        if (config.n < (problem.packed ? 8 : 4) || config.n > 256) continue;
+        const int fewest = loads_along_k(problem) ? 4 : 32 / (problem.packed ? 4 : size_of(problem.b.dtype));
+        if (config.n < fewest || config.n > 256) continue;
         configs.push_back(config);
         config.shuffle = true;
         if (lanes <= 8 || !is_integer) configs.push_back(config);

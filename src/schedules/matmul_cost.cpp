@@ -56,12 +56,12 @@ Unit unit_of(const MatmulDesign& design) {
   return {outputs * size * 0.000335, (rows_read + tiling.cols * tiling.warp_rows) * size * shared_byte, size * 0.5};
 }
 
-/// A warp decodes on one of four schedulers. Only wgmma multiplies meanwhile.
+/// A warp decodes on one of four schedulers. Even with wgmma, the times add up.
 void add_decoding(const MatmulDesign& design, Unit& unit) {
   const MatmulConfig& config = design.config;
   const double weights_of_warp = config.direct ? 1.0 * config.n / config.warps_n : 1.5 * config.n / design.warps();
   const double decoding = weights_of_warp * decoded_weight * std::max(design.warps(), 4) / 4;
-  unit.arithmetic = config.swap ? slowest({unit.arithmetic, decoding}) : unit.arithmetic + decoding;
+  unit.arithmetic += decoding;
   unit.chain = slowest({unit.chain, 1.5 * weights_of_warp * decoded_weight});
 }
 

@@ -136,7 +136,7 @@ std::function<Expr(const Expr&, const Expr&)> BlockReader::unpack(ThreadCode& co
   const Words loaded = words(code);
   const Words codes = code.registers("codes", Type::i32, quads * width_);
   const Words scales = code.registers("scales", Type::f32, runs_per_block * width_);
-  const Words offsets = code.registers("offsets", Type::f32, width_);
+  const Words offsets = format_.has_offsets ? code.registers("offsets", Type::f32, width_) : Words{};
   const Expr place = code.let("block", k / block_depth % blocks_per_panel);
   code.repeat("row", width_, [&](const Expr& row) {
     const PackedBlock block(format_, place, [&](const PackedBlock::ByBlock& slots) {
@@ -148,12 +148,12 @@ std::function<Expr(const Expr&, const Expr&)> BlockReader::unpack(ThreadCode& co
     }
     code.set(scales.at(row * 2), block.scale(0));
     code.set(scales.at(row * 2 + 1), format_.group == block_depth ? scales[row * 2] : block.scale(1));
-    code.set(offsets.at(row), block.offset());
+    if (format_.has_offsets) code.set(offsets.at(row), block.offset());
   });
   return [=, this](const Expr& row, const Expr& offset) {
     const Expr run = offset / run_depth;
     return weight_of(format_, codes[row * quads + run * quads_per_run + quad_of(offset)], element_in_quad(offset),
-                     scales[row * 2 + run], offsets[row]);
+                     scales[row * 2 + run], format_.has_offsets ? offsets[row] : real(0));
   };
 }
 

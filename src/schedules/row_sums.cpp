@@ -194,7 +194,7 @@ std::function<Expr(const Expr&)> Team::walk(const Fold& fold, const Walk& rows) 
 
 ir::SharedTile rms_norm_factors(const Team& team, const NormedRows& normed) {
   ThreadCode& code = team.code();
-  const ir::SharedTile factors = team.cells("factors", 1, normed.max_rows);
+  ir::SharedTile factors = team.cells("factors", 1, normed.max_rows);
   const Groups x(code, normed.tensor, normed.in_flight * groups_per_chunk);
   const Expr rows = normed.max_rows == 1 ? 1 : code.let("normed_rows", max(min(normed.rows, normed.max_rows), 1));
   const auto load = [&](const Expr& slot, const Expr& row, const Expr& col) {

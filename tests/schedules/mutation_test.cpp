@@ -63,7 +63,8 @@ bool is_excused(const Shipped& schedule, const Mutation& mutation, const Verifie
   if (mutation.what == "one trip fewer" && (schedule.problem.norm || schedule.problem.arithmetic.int_dot))
     return !simulated_difference(schedule, mutant).empty();
   // Thread code often has one warp on both sides of a barrier, and then the mutant is right.
-  return mutation.what == "a narrower barrier" && (schedule.problem.norm || schedule.problem.packed);
+  const bool is_one_warp = mutant.program().kernels.front().warps() == 1 && gpu_matmul_family(schedule.name) == "gemv";
+  return mutation.what == "a narrower barrier" && (schedule.problem.norm || schedule.problem.packed || is_one_warp);
 }
 
 std::string survivors_of(const Shipped& schedule) {

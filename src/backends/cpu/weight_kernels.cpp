@@ -29,11 +29,12 @@ namespace formulas {
 }  // namespace
 
 WeightKernels weight_kernels(bool with_vnni) {
-  constexpr bool may_have_vnni = HWY_TARGET == HWY_AVX3;
-  return {.decode_panels = decode_panels,
-          .multiply_skinny = multiply_decoded,
-          .quantise = formulas::quantise,
-          .multiply_integers = with_vnni ? multiply_integers<may_have_vnni> : multiply_integers<false>};
+  WeightKernels kernels{.decode_panels = decode_panels,
+                        .multiply_skinny = multiply_decoded,
+                        .quantise = formulas::quantise,
+                        .multiply_integers = multiply_integers<false>};
+  if (with_vnni) kernels.multiply_integers = multiply_integers<HWY_TARGET == HWY_AVX3>;
+  return kernels;
 }
 
 }  // namespace samebit::cpu::HWY_NAMESPACE

@@ -69,8 +69,10 @@ class CudaKernel : public Printer {
   std::string print(const std::string& entry, const Target& target) {
     print_parameters(entry + "_parameters");
     const int cluster = kernel_.work.cluster;
-    line("extern \"C\" __global__ void __launch_bounds__({}, {}){}", kernel_.warps() * warp_size,
-         kernel_.blocks_per_multiprocessor, cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", cluster) : "");
+    const int blocks = kernel_.blocks_per_multiprocessor;
+    line("extern \"C\" __global__ void __launch_bounds__({}{}){}", kernel_.warps() * warp_size,
+         blocks > 0 ? fmt::format(", {}", blocks) : "",
+         cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", cluster) : "");
     line("{0}(const __grid_constant__ {0}_parameters p) {{", entry);
     line("extern __shared__ __align__(1024) char shared[];");
     line("constexpr int launch_registers = {};", kernel_.launch_registers(target));

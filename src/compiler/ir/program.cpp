@@ -121,7 +121,7 @@ int Kernel::warps() const {
 
 int Kernel::launch_registers(const Target& target) const {
   // A multiprocessor's four partitions each hold whole warps, and hand out registers eight to a thread.
-  const int threads = round_up(std::max(warps() * blocks_per_multiprocessor, 1), 4) * warp_size;
+  const int threads = round_up(std::max(warps(), 1) * std::max(blocks_per_multiprocessor, 1), 4) * warp_size;
   return std::min(target.max_registers_per_thread, target.registers_per_multiprocessor / threads / 8 * 8);
 }
 

@@ -163,7 +163,7 @@ struct Statement {
 struct KernelSchedule {
   std::string name;
   WorkMap work;
-  int blocks_per_multiprocessor = 1;  ///< That the registers must leave room for.
+  int blocks_per_multiprocessor = 1;  ///< That the registers must leave room for; 0 lets the compiler choose.
   std::vector<Role> roles;
   std::vector<Region> regions;
   std::vector<Ring> rings;

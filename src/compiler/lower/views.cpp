@@ -16,7 +16,7 @@ Expr take_multiples(Expr& sum, int unit) {
   }
   if (sum->fn == Fn::add) {
     Expr left = sum->args[0], right = sum->args[1];
-    const Expr units = take_multiples(left, unit) + take_multiples(right, unit);
+    Expr units = take_multiples(left, unit) + take_multiples(right, unit);
     sum = left + right;
     return units;
   }
