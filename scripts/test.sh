@@ -4,9 +4,11 @@ set -uo pipefail
 
 build=$(realpath "$1")
 markers=()
+seconds=3600
 if [[ $2 == quick ]]; then
   export GTEST_FILTER='-Slow*:*/Slow*.*'
   markers=(-m 'not slow')
+  seconds=1500
 fi
 
 installed() { compgen -G "/usr/share/vulkan/$1" >/dev/null; }
@@ -17,7 +19,7 @@ else
 fi
 
 status=0
-ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 1500 || status=1
+ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout "$seconds" || status=1
 
 # CTest hides the output of a program that passes, and with it GoogleTest's reasons for skipping.
 awk '/: Skipped$/ { getline reason; count[reason]++ }
@@ -33,7 +35,7 @@ if [[ -x $build/tests/vulkan_test ]] && prefix=$("$(dirname "$0")/vulkan.sh" "$b
   slow=
   if [[ $2 == quick ]]; then slow='-Slow*'; fi
   "${newer[@]}" GTEST_FILTER="*Vulkan*:Validation.*:Glslang.*:*/vulkan_0$slow" \
-    ctest --test-dir "$build" --output-on-failure --timeout 1500 --tests-regex '^(vulkan|conformance)$' || status=1
+    ctest --test-dir "$build" --output-on-failure --timeout "$seconds" --tests-regex '^(vulkan|conformance)$' || status=1
 fi
 
 SAMEBIT_BUILD=$build "$build/venv/bin/pytest" "${markers[@]}" || status=1

@@ -80,7 +80,7 @@ Activations::Shape Activations::shape_for(int rows, int warps, int columns) {
 }
 
 int Activations::shared_bytes(const MatmulProblem& problem, const Shape& shape) {
-  // Each strand's total and each row's factor, and two places where lanes meet without shuffles.
+  // Each strand's total and each row's factor, and ample room for lanes to meet without shuffles.
   return problem.norm ? 4 * (shape.rows * (row_strands + 1) + 2 * shape.warps * warp_size) + 1024 : 0;
 }
 

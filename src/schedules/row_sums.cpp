@@ -59,7 +59,8 @@ Expr Team::across_lanes(const Fold& fold, const Expr& value, int lanes) const {
     for (int gap = 1; gap < lanes; gap *= 2) total = code_.let("total", fold.join(total, shuffle_xor(total, gap)));
     return total;
   }
-  const ir::SharedTile exchange = cells("lanes", warps_, warp_size);
+  if (!exchange_) exchange_ = cells("lanes", warps_, warp_size);
+  const ir::SharedTile exchange = *exchange_;
   const ir::Words own = running(code_, total);
   code_.loop("level", std::countr_zero(static_cast<unsigned>(lanes)), [&](const Expr& level) {
     write(exchange, warp(), lane(), own[0]);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -80,6 +81,8 @@ class Team {
   bool has_shuffles_;
   int warps_;
   ir::Scope scope_;
+  /// Where lanes meet without shuffles. Each use ends with a barrier, so all share it.
+  mutable std::optional<ir::SharedTile> exchange_;
 };
 
 /// Rows whose RMSNorm a kernel applies as it loads them.

@@ -194,7 +194,7 @@ TEST_P(RowOps, ARecordedRunReplaysOnTheCpu) {
   for (const std::int64_t rows : {0, 2}) {
     const ReplayReport report = replay(folder.path() / "trace", "cpu", {.rows = rows});
     EXPECT_EQ(report.replayed, std::ssize(cases));
-    EXPECT_EQ(report.compared_elements<report.elements, rows> 0);
+    EXPECT_EQ((report.compared_elements < report.elements), (rows > 0));
     EXPECT_FALSE(report.mismatch) << report.mismatch->call.text();
   }
 }

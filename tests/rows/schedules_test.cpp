@@ -161,6 +161,13 @@ TEST(RowSchedules, NeedNoShuffles) {
   expect_reference_bits(*device, {.op = sample, .rows = 4, .cols = 1032}, 1, std::array{RowValues::ordinary});
 }
 
+TEST(RowSchedules, AVocabularyIsSampledWithinTheLeastSharedMemory) {
+  Target target = without_shuffles();
+  target.shared_bytes = 16 << 10;
+  const RowProblem problem = problem_of(RowCase({.op = sample, .rows = 1, .cols = 262144}).call);
+  EXPECT_NO_THROW(compile_gpu_row_op(problem, target, default_gpu_row_schedule(problem, target)));
+}
+
 TEST(RowSchedules, AnEmptyRowHasATotal) {
   for (const RowOp op : {sum, mean, log_prob})
     expect_reference_bits(*open_simulator(hopper()), {.op = op, .rows = 2, .cols = 0}, 1);

@@ -13,6 +13,9 @@ int block_index() { return grid.first_block + int(gl_WorkGroupID.x); }
 int block_count() { return grid.blocks; }
 int cluster_rank() { return 0; }
 
+// Lavapipe 22 takes exponential time over a long expression of uniforms alone, such as a chain of emulated fma.
+#define NOT_UNIFORM(word) ((word) | int(gl_WorkGroupID.y))
+
 float as_real(int word) { return intBitsToFloat(word); }
 int as_bits(float value) { return floatBitsToInt(value); }
 int top_bit(uint word) { return findMSB(word); }

@@ -64,6 +64,10 @@ LEAF float round_tf32(float value) {
 
 #if EMULATES || !FLUSHES
 
+#ifndef NOT_UNIFORM
+#define NOT_UNIFORM(word) (word)
+#endif
+
 LEAF int operand_magnitude(float value, bool flushes) {
   return flushes && magnitude_of(value) < 0x800000 ? 0 : magnitude_of(value);
 }
@@ -118,7 +122,7 @@ LEAF float emulated_fma(float a, float b, float c, bool flushes) {
                       (addend == 0x7f800000 && subtracts);
     bits = is_invalid ? 0x7fffffff : product_sign | 0x7f800000;
   }
-  return as_real(bits);
+  return as_real(NOT_UNIFORM(bits));
 }
 
 #endif
