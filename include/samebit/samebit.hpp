@@ -1,5 +1,6 @@
 #pragma once
 
+#include "samebit/attention.hpp"
 #include "samebit/device.hpp"
 #include "samebit/error.hpp"
 #include "samebit/graph_guard.hpp"

@@ -116,7 +116,7 @@ MatmulSettings::MatmulSettings(const Settings& settings, std::string_view contra
 
 DType MatmulSettings::output_type(DType a, DType b) const { return out_dtype.value_or(a == b ? a : DType::f32); }
 
-std::span<const ShapeColumn> problem_keys() {
+std::span<const ShapeColumn> matmul_keys() {
   using enum ShapeColumn::Kind;
   static const std::vector<ShapeColumn> keys{
       {"m", extent},     {"n", extent},     {"k", extent},       {"batch", whole},     {"dtype", word},
@@ -132,7 +132,7 @@ std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec) {
 
 std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_view contract) {
   std::vector<std::string_view> keys;
-  for (const ShapeColumn& column : problem_keys()) keys.push_back(column.key);
+  for (const ShapeColumn& column : matmul_keys()) keys.push_back(column.key);
   settings.require_known(keys);
   const MatmulSettings shared(settings, contract);
   const DType dtype = dtype_setting(settings, "dtype").value_or(DType::f32);

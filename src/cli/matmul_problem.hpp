@@ -23,7 +23,7 @@ struct MatmulSettings {
 };
 
 /// The keys of a PROBLEM, which are also the columns of a shapes file.
-std::span<const ShapeColumn> problem_keys();
+std::span<const ShapeColumn> matmul_keys();
 
 std::shared_ptr<const Spec> matmul_spec(const MatmulSpec& spec);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "cli/attention_problem.hpp"
 #include "cli/matmul_problem.hpp"
 #include "cli/packed_run.hpp"
 #include "cli/row_problem.hpp"
@@ -13,6 +14,7 @@ namespace {
 const std::vector<Op>& all_ops() {
   static const std::vector<Op> ops = [] {
     std::vector<Op> list{{"matmul", parse_matmul, traced_matmul, prepare_matmul_run}};
+    list.push_back({"attention", parse_attention, traced_attention, prepare_attention_run});
     list.push_back({.name = "quantize", .convert = run_quantize});
     list.push_back({.name = "dequantize", .convert = run_dequantize});
     for (const RowOpInfo& op : all_row_ops()) list.push_back({op.name, parse_row_op, traced_row_spec, prepare_row_run});

@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "cli/attention_problem.hpp"
 #include "cli/matmul_problem.hpp"
 #include "cli/meter.hpp"
 #include "cli/trace_workload.hpp"
@@ -25,27 +26,54 @@ Defaults defaults_for(Context& context) {
   return context.backend().target() != nullptr ? Defaults{"llama-3-8b", 512} : Defaults{"smollm2-135m", 64};
 }
 
+/// A prefill of `keys` tokens and, for a decoder, a step of each batch on caches of that many slots.
+void add_attention(std::vector<Item>& items, const Model& model, std::int64_t max_batch, const std::string& contract,
+                   const Settings& given) {
+  if (!model.attention)
+    fail(ErrorKind::unsupported, "{}: weights do not show their heads; name a config.json to set keys", given.op());
+  const AttentionLayers& layers = *model.attention;
+  const std::int64_t keys = given.integer("keys", 1, max_extent).value_or(1);
+  const auto add = [&](std::string name, std::int64_t batch, std::int64_t queries, const std::string& cache) {
+    Settings problem = parse_problem(
+        fmt::format("attention:batch={},queries={},keys={},heads={},kv_heads={},head_size={},dtype={},causal={:d}{}",
+                    batch, queries, keys, layers.heads, layers.kv_heads, layers.head_size,
+                    name_of(model.layers.front().dtype), layers.is_decoder, cache));
+    if (const std::optional<std::string> window = given.text("window")) problem.add("window=" + *window);
+    items.push_back({.layers = std::move(name),
+                     .count = layers.count,
+                     .spec = spec_of(problem, contract),
+                     .settable = Item::Settable::attention});
+  };
+  const std::optional<std::int64_t> page_size = given.integer("page_size", 1, max_extent);
+  const std::string paged = page_size ? fmt::format(",kv_lens=1,page_size={}", *page_size) : "";
+  if (layers.is_decoder) {
+    for (const std::int64_t batch : batch_ladder(max_batch)) add("decode", batch, 1, page_size ? paged : ",kv_lens=1");
+  }
+  add("prefill", 1, keys, paged);
+}
+
 std::vector<Item> items_of(const Model& model, std::int64_t max_batch, const std::string& contract,
-                           const Settings& packed) {
+                           const Settings& given) {
   for (const std::string& note : model.notes) say("note: " + note);
   std::vector<Item> items;
   for (const LinearLayer& layer : model.layers) {
     MatmulSpec spec{.n = layer.n, .k = layer.k, .trans_b = layer.k_major, .contract = contract};
     spec.weights = layer.packed;
-    spec.int_dot = layer.packed && packed.flag("int_dot").value_or(false);
-    spec.a = spec.b = spec.out = layer.packed ? dtype_setting(packed, "dtype").value_or(layer.dtype) : layer.dtype;
+    spec.int_dot = layer.packed && given.flag("int_dot").value_or(false);
+    spec.a = spec.b = spec.out = layer.packed ? dtype_setting(given, "dtype").value_or(layer.dtype) : layer.dtype;
     if (layer.bias) spec.bias = spec.a;
     for (const std::int64_t m : batch_ladder(max_batch)) {
       spec.m = m;
       items.push_back({layer.name, layer.count, matmul_spec(spec)});
-      items.back().takes_settings = layer.packed.has_value();
+      if (layer.packed) items.back().settable = Item::Settable::packed_layer;
     }
   }
+  if (given.text("keys")) add_attention(items, model, max_batch, contract, given);
   return items;
 }
 
 std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, const std::string& contract,
-                              std::string_view device, const Settings& packed) {
+                              std::string_view device, const Settings& given) {
   std::error_code error;
   if (std::filesystem::exists(name, error)) {
     if (std::filesystem::is_regular_file(name, error) && is_trace(map_file(name))) {
@@ -54,13 +82,13 @@ std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, c
       if (!trace.is_complete()) say(fmt::format("note: {} is cut after {}", name, counted(trace.calls(), "call")));
       return items;
     }
-    if (names_model(name)) return items_of(read_model(name), max_batch, contract, packed);
+    if (names_model(name)) return items_of(read_model(name), max_batch, contract, given);
     const Shapes shapes = read_shapes(map_file(name), "matmul", problem_keys());
     std::vector<Item> items = cli::items_of(shapes, name, contract);
     for (const std::string& note : shapes.notes) say(fmt::format("note: {}: {}", name, note));
     return items;
   }
-  if (const auto model = builtin_model(name)) return items_of(*model, max_batch, contract, packed);
+  if (const auto model = builtin_model(name)) return items_of(*model, max_batch, contract, given);
   if (name.find(':') < name.find('/')) return {{.spec = parse_spec(name, contract)}};
   const bool like_hub_name = std::ranges::count(name, '/') == 1 && name.front() != '/' && name.front() != '.';
   fail(ErrorKind::bad_input,
@@ -96,6 +124,15 @@ auto at_line(const std::string& file, std::size_t line, const Work& work) {
 
 }  // namespace
 
+std::span<const ShapeColumn> problem_keys() {
+  static const std::vector<ShapeColumn> keys = [] {
+    std::vector<ShapeColumn> all(matmul_keys().begin(), matmul_keys().end());
+    all.insert(all.end(), attention_keys().begin(), attention_keys().end());
+    return all;
+  }();
+  return keys;
+}
+
 std::vector<Item> items_of(const Shapes& shapes, const std::string& file, const std::string& contract) {
   std::vector<Item> items;
   std::map<std::pair<std::string, std::string>, std::size_t> places;
@@ -115,14 +152,20 @@ std::string_view contract_name(const Arithmetic& arithmetic) {
 Workload::Workload(const Options& options, Context& device) : context(device), name(options.subject) {
   const Defaults defaults = defaults_for(context);
   if (name.empty()) name = defaults.workload;
-  Settings packed(name);
-  for (const std::string& pair : options.settings) packed.add(pair);
-  packed.require_known({"dtype", "int_dot"});
+  Settings given(name);
+  for (const std::string& pair : options.settings) given.add(pair);
+  given.require_known({"dtype", "int_dot", "keys", "page_size", "window"});
+  if (!given.text("keys") && (given.text("page_size") || given.text("window")))
+    fail(ErrorKind::bad_input, "page_size and window belong to a model's attention; add --set keys=4096, for example");
   items = items_named(name, options.max_batch > 0 ? options.max_batch : defaults.max_batch, options.contract,
-                      context.name(), packed);
-  if (!options.settings.empty() && std::ranges::none_of(items, &Item::takes_settings)) {
-    fail(ErrorKind::bad_input, "--set is for the packed layers of a GGUF file, and '{}' is not one that has any", name);
+                      context.name(), given);
+  const auto has = [&](Item::Settable part) { return std::ranges::count(items, part, &Item::settable) > 0; };
+  if ((given.text("dtype") || given.text("int_dot")) && !has(Item::Settable::packed_layer)) {
+    fail(ErrorKind::bad_input,
+         "dtype and int_dot are for the packed layers of a GGUF file, and '{}' is not one that has any", name);
   }
+  if (given.text("keys") && !has(Item::Settable::attention))
+    fail(ErrorKind::bad_input, "keys adds a model's attention, and '{}' is no model", name);
   const Meter meter("probing " + context.name());
   for (Item& item : items) item.job = at_line(name, item.line, [&] { return item.spec->job(context); });
 }

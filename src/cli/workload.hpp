@@ -13,12 +13,15 @@ namespace samebit::cli {
 
 /// One shape of a workload.
 struct Item {
+  /// The part of a model that it is, if `--set` applies to that.
+  enum class Settable : std::uint8_t { no, packed_layer, attention };
+
   std::string layers;      ///< Empty for a lone problem.
   std::int64_t count = 1;  ///< Calls in one pass through the model.
   std::shared_ptr<const Spec> spec;
   std::shared_ptr<const Job> job;  ///< Once the item is in a workload.
   std::size_t line = 0;            ///< In a shapes file.
-  bool takes_settings = false;     ///< It is a packed layer of a model.
+  Settable settable = Settable::no;
 };
 
 /// That of the contract, or `int-dot`.
@@ -38,6 +41,9 @@ struct Workload {
   std::string name;
   std::vector<Item> items;
 };
+
+/// The columns of a shapes file: the keys of matmul's and attention's PROBLEMs.
+std::span<const ShapeColumn> problem_keys();
 
 /// The items of a shapes file, with no device. Rows that repeat a name and a problem are merged.
 std::vector<Item> items_of(const Shapes& shapes, const std::string& file, const std::string& contract);

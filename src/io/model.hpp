@@ -24,9 +24,17 @@ struct LinearLayer {
   bool operator==(const LinearLayer&) const = default;
 };
 
+/// `count` layers of self-attention.
+struct AttentionLayers {
+  std::int64_t heads = 0, kv_heads = 0, head_size = 0;
+  std::int64_t count = 0;
+  bool is_decoder = true;
+};
+
 struct Model {
-  std::vector<LinearLayer> layers;  ///< No two have one shape.
-  std::vector<std::string> notes;   ///< What was assumed or left out, for the user to see.
+  std::vector<LinearLayer> layers;           ///< No two have one shape.
+  std::vector<std::string> notes;            ///< What was assumed or left out, for the user to see.
+  std::optional<AttentionLayers> attention;  ///< Only a config tells of them.
 
   /// Joins the layer with one of the same shape, if there is one.
   void add(const LinearLayer& layer);

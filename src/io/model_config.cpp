@@ -162,7 +162,8 @@ class Transformer {
     const std::int64_t heads = config_.size({"num_attention_heads", "n_head", "n_heads"});
     const std::int64_t head_dim = config_.size({"head_dim"}, hidden_ / heads);
     const std::int64_t queries = heads * head_dim;
-    const std::int64_t keys = config_.size({"num_key_value_heads"}, heads) * head_dim;
+    const std::int64_t kv_heads = config_.size({"num_key_value_heads"}, heads), keys = kv_heads * head_dim;
+    model_.attention = {heads, kv_heads, head_dim, blocks_, !is(encoder)};
     const bool out_bias = config_.flag({"attention_bias", "use_bias"}, is(all_bias));
     const bool in_bias = config_.flag({"qkv_bias"}, out_bias || is(qkv_bias));
     if (is(fused_qkv)) {

@@ -183,14 +183,15 @@ class ShapesReader {
     for_each_value(row, [&](const ShapeColumn& column, const std::string& cell) {
       if (column.key == "name") {
         shape.name += (shape.name.empty() ? "" : " ") + cell;
-      } else if (column.key != "op") {
+      } else if (column.key != "op" && (column.op.empty() || column.op == op)) {
         (column.key == "count" ? counts : shape.problem)
             .add(fmt::format("{}={}", column.key, value_text(row.line, column, cell)));
       }
     });
     shape.count = counts.integer("count", 1, max_count).value_or(1);
     for (const ShapeColumn* column : header_.columns) {
-      if (column != nullptr && column->kind == Kind::extent && op == default_op_ && !shape.problem.text(column->key)) {
+      if (column != nullptr && column->kind == Kind::extent && op == (column->op.empty() ? default_op_ : column->op) &&
+          !shape.problem.text(column->key)) {
         fail(ErrorKind::bad_input, "the column {} has no value", column->key);
       }
     }

@@ -50,6 +50,17 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return cost[a.size()][b.size()];
 }
 
+/// Whether the header has an extent of an op that is not the default one.
+bool has_extent_of(std::string_view op, const ShapesHeader& header) {
+  return std::ranges::any_of(header.columns, [&](const ShapeColumn* column) {
+    return column != nullptr && column->kind == ShapeColumn::Kind::extent && !column->op.empty() && column->op == op;
+  });
+}
+
+bool applies(const ShapeColumn& column, const ShapesHeader& header) {
+  return column.op.empty() || has_extent_of(column.op, header);
+}
+
 /// The absent column that `heading` is a slip for, if there is one.
 const ShapeColumn* misspelt(std::string_view heading, const ShapesHeader& header, std::span<const ShapeColumn> known) {
   constexpr std::size_t longest = 32;
@@ -57,7 +68,7 @@ const ShapeColumn* misspelt(std::string_view heading, const ShapesHeader& header
   const std::string name = folded(heading);
   for (const std::size_t slips : {1, 2}) {
     for (const ShapeColumn& column : known) {
-      if (column.kind == ShapeColumn::Kind::text) continue;
+      if (column.kind == ShapeColumn::Kind::text || !applies(column, header)) continue;
       const std::string key = folded(column.key);
       const bool near = key.size() > 3 * slips && edit_distance(name, key) <= slips;
       if (near && std::ranges::count(header.columns, &column) == 0) return &column;
@@ -66,10 +77,13 @@ const ShapeColumn* misspelt(std::string_view heading, const ShapesHeader& header
   return nullptr;
 }
 
+/// Those of the default op, unless the header has another's.
 std::vector<std::string_view> missing_extents(const ShapesHeader& header, std::span<const ShapeColumn> known) {
   std::vector<std::string_view> keys;
   for (const ShapeColumn& column : known) {
-    if (column.kind == ShapeColumn::Kind::extent && std::ranges::count(header.columns, &column) == 0) {
+    if (has_extent_of(column.op, header)) return {};
+    if (column.kind == ShapeColumn::Kind::extent && column.op.empty() &&
+        std::ranges::count(header.columns, &column) == 0) {
       keys.push_back(column.key);
     }
   }
@@ -87,6 +101,9 @@ std::optional<ShapesHeader> read_as_header(const FileBytes& text, std::size_t li
   ShapesHeader header{.separator = separator, .body = CsvReader(text, separator, line)};
   header.row = header.body.next();
   for (const std::string& cell : header.row.cells) header.columns.push_back(column_named(cell, known));
+  for (const ShapeColumn*& column : header.columns) {
+    if (column != nullptr && !applies(*column, header)) column = nullptr;
+  }
   return header;
 } catch (const Error&) {
   return std::nullopt;

@@ -22,6 +22,8 @@ struct ShapeColumn {
 
   std::string_view key;
   Kind kind;
+  /// If it is set, the column is read only in rows of that op, and only under a header that has one of its extents.
+  std::string_view op;
 };
 
 /// The row of a shapes file that names its columns.

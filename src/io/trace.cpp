@@ -51,6 +51,13 @@ const TracedTensor* TracedCall::find_tensor(std::string_view name) const { retur
 
 const TracedSetting* TracedCall::find_setting(std::string_view name) const { return find_named(settings, name); }
 
+const Tensor& TracedCall::tensor(std::string_view name, bool is_output) const {
+  const TracedTensor* found = find_tensor(name);
+  if (found == nullptr || found->is_output != is_output)
+    fail(ErrorKind::bad_input, "{}: the tensor {} is missing", op, name);
+  return found->view;
+}
+
 const TracedSetting& TracedCall::setting(std::string_view name) const {
   const TracedSetting* found = find_setting(name);
   if (found == nullptr) fail(ErrorKind::bad_input, "{}: the setting {} is missing", op, name);

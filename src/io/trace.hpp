@@ -73,7 +73,8 @@ struct TracedCall {
   /// Null if there is none of that name.
   [[nodiscard]] const TracedTensor* find_tensor(std::string_view name) const;
   [[nodiscard]] const TracedSetting* find_setting(std::string_view name) const;
-  /// Throws if there is none.
+  /// These throw if there is none.
+  [[nodiscard]] const Tensor& tensor(std::string_view name, bool is_output = false) const;
   [[nodiscard]] const TracedSetting& setting(std::string_view name) const;
   /// Whether every tensor has a hash.
   [[nodiscard]] bool has_contents() const;

@@ -61,7 +61,7 @@ Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request
   Probes& probes = context.probes();
   const Arithmetic arithmetic = resolve(request, [&](Format operands) { return probes.default_contract(operands); });
   if (const std::string& why = probes.refusal(arithmetic.contract, arithmetic.operands); !why.empty()) {
-    fail(ErrorKind::unsupported, "matmul: {}", why);
+    fail(ErrorKind::unsupported, "{}: {}", request.op, why);
   }
   return arithmetic;
 }
@@ -72,9 +72,15 @@ Arithmetic resolve_arithmetic(const Target& target, const ArithmeticRequest& req
   if (uses_matrix_unit(arithmetic.contract) &&
       arithmetic.contract != with_flushing(expected, flushes(arithmetic.contract))) {
     fail(ErrorKind::unsupported,
-         "matmul: contract {0} is not what {1} computes; use {2}, or fma for the same bits on every device",
-         name_of(arithmetic.contract), target.name, name_of(expected));
+         "{3}: contract {0} is not what {1} computes; use {2}, or fma for the same bits on every device",
+         name_of(arithmetic.contract), target.name, name_of(expected), request.op);
   }
+  return arithmetic;
+}
+
+Arithmetic as_generated(Arithmetic arithmetic, const Target& target) {
+  if (uses_matrix_unit(arithmetic.contract) && uses_matrix_unit(target.matrix_contract))
+    arithmetic.contract = with_flushing(target.matrix_contract, flushes(arithmetic.contract));
   return arithmetic;
 }
 

@@ -18,6 +18,7 @@ struct ArithmeticRequest {
   Compute compute = Compute::as_stored;
   int k_pieces = 1;
   bool int_dot = false;
+  std::string_view op = "matmul";  ///< Begins a refusal.
 };
 
 ArithmeticRequest arithmetic_request(const Tensor& a, const RightOperand& b, const MatmulOptions& options);
@@ -27,5 +28,8 @@ Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request
 
 /// The same for a device that does what its target is expected to.
 Arithmetic resolve_arithmetic(const Target& target, const ArithmeticRequest& request);
+
+/// Every `mma-*` contract is the same instructions. Which of them they compute on a device is its probe's finding.
+Arithmetic as_generated(Arithmetic arithmetic, const Target& target);
 
 }  // namespace samebit

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/attention_job.hpp"
 #include "ops/row_job.hpp"
 #include "samebit/error.hpp"
 
@@ -17,7 +18,8 @@ Context::Context(std::shared_ptr<Hardware> hardware, const std::filesystem::path
       probes_(backend(), *kernels_),
       router_(*this),
       routes_(*this, router_),
-      rows_(std::make_shared<RowDispatch>(*this)) {}
+      rows_(std::make_shared<RowDispatch>(*this)),
+      attention_(std::make_shared<AttentionDispatch>(*this)) {}
 
 std::vector<ContractOffer> contract_offers(Context& context) {
   const Target* target = context.backend().target();

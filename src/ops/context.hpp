@@ -18,6 +18,7 @@
 
 namespace samebit {
 
+struct AttentionDispatch;
 struct RowDispatch;
 
 /// What the contexts of one device share, whatever their stores and modes.
@@ -51,6 +52,7 @@ class Context {
   MatmulKernels& kernels() { return *kernels_; }
   MatmulRoutes& routes() { return routes_; }
   RowDispatch& rows() { return *rows_; }
+  AttentionDispatch& attention() { return *attention_; }
   VariantChoices& variant_choices() { return variant_choices_; }
   /// Held while timing, since two measurements on one device would spoil each other. Calls never wait for it.
   Gate& timing_mutex() { return hardware_->timing; }
@@ -64,6 +66,7 @@ class Context {
   Router router_;
   MatmulRoutes routes_;
   std::shared_ptr<RowDispatch> rows_;
+  std::shared_ptr<AttentionDispatch> attention_;
   VariantChoices variant_choices_;
 };
 

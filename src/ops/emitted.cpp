@@ -43,11 +43,10 @@ class Description {
               {"target", target_.name},
               {"schedule", identity_.schedule},
               {"language", emission.as_ir ? "ir" : languages.at(static_cast<std::size_t>(target_.dialect))}};
-    if (interface_.reduction || emission.int_dot) {
-      const Arithmetic arithmetic = emission.int_dot ? Arithmetic{Contract::fma_ftz} : interface_.reduction->arithmetic;
-      json["contract"] = samebit::name_of(emission.contract.value_or(arithmetic.contract));
-      json["operands"] = samebit::name_of(arithmetic.operands);
-      json["k_pieces"] = arithmetic.k_pieces;
+    if (const std::optional<Arithmetic> arithmetic = arithmetic_of(emission)) {
+      json["contract"] = samebit::name_of(emission.contract.value_or(arithmetic->contract));
+      json["operands"] = samebit::name_of(arithmetic->operands);
+      json["k_pieces"] = arithmetic->k_pieces;
     }
     if (emission.weights) {
       json["weights"] = samebit::name_of(*emission.weights);
@@ -68,6 +67,11 @@ class Description {
   }
 
  private:
+  [[nodiscard]] std::optional<Arithmetic> arithmetic_of(const Emission& emission) const {
+    if (emission.int_dot) return Arithmetic{Contract::fma_ftz};
+    return interface_.reduction ? interface_.reduction->arithmetic : emission.arithmetic;
+  }
+
   [[nodiscard]] std::vector<std::string> compile_options() const {
     if (target_.dialect == Dialect::cuda) return cuda::flags_for(target_.name);
     if (target_.dialect == Dialect::glsl) return {"-S", "comp", "--target-env", "vulkan1.2"};
@@ -105,7 +109,7 @@ class Description {
   }
 
   [[nodiscard]] Json tensors() const {
-    static constexpr std::array uses{"input", "output", "workspace"};
+    static constexpr std::array uses{"input", "output", "workspace", "updated"};
     Json array = Json::array();
     for_each_tensor([&](const ir::GlobalTensor& tensor, std::size_t id) {
       array.push_back({{"name", tensor.name},

@@ -26,7 +26,8 @@ struct Emission {
   std::optional<Contract> contract;  ///< What a device's probe has found the program to compute, if not what it claims.
   std::optional<WeightFormat> weights;
   bool int_dot = false;
-  bool as_ir = false;  ///< The listing stands in place of the source.
+  std::optional<Arithmetic> arithmetic;  ///< Of the products, if the program claims no reduction.
+  bool as_ir = false;                    ///< The listing stands in place of the source.
 };
 
 /// The source, and all that it takes to compile and launch it; docs/launch-plans.md lists the fields. Apps depend on

@@ -44,7 +44,7 @@ class Job {
   /// The product whose instructions the device's profile should have rates for, if any.
   [[nodiscard]] virtual const MatmulProblem* product() const { return nullptr; }
   /// What a call with this much workspace runs if the store has no record.
-  [[nodiscard]] virtual std::string untuned_schedule(std::size_t /*workspace*/) const { return default_schedule(); }
+  [[nodiscard]] virtual std::string untuned_schedule(std::size_t workspace) const = 0;
 
   // As in `Kernels`.
   [[nodiscard]] virtual std::vector<std::string> schedules() const = 0;
@@ -85,6 +85,10 @@ class JobOf : public Job {
 
   [[nodiscard]] std::vector<std::string> schedules() const final { return kernels_.schedules(problem_); }
   [[nodiscard]] std::string default_schedule() const final { return kernels_.default_schedule(problem_); }
+  [[nodiscard]] std::string untuned_schedule(std::size_t workspace) const final {
+    const std::string preferred = kernels_.default_with_workspace(problem_);
+    return workspace_bytes(preferred) <= workspace ? preferred : default_schedule();
+  }
   [[nodiscard]] std::string refusal(std::string_view schedule) const final {
     return kernels_.refusal(problem_, schedule);
   }

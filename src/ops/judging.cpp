@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/number.hpp"
+#include "ops/routes.hpp"
 
 namespace samebit {
 namespace {
@@ -38,6 +39,17 @@ std::vector<std::int64_t> spread(std::int64_t extent, std::int64_t count) {
 std::int64_t count_written(std::span<const std::byte> memory, DType dtype) {
   if (size_of(dtype) == 8) return count_as<std::uint64_t>(memory);
   return size_of(dtype) == 4 ? count_as<std::uint32_t>(memory) : count_as<std::uint16_t>(memory);
+}
+
+std::vector<std::byte> download(Backend& backend, std::span<const std::byte> memory) {
+  std::vector<std::byte> bytes(memory.size());
+  if (!bytes.empty()) backend.download(bytes.data(), memory.data(), bytes.size());
+  return bytes;
+}
+
+std::uint32_t noise_at(int tensor, std::int64_t row, std::int64_t col) {
+  const std::uint64_t bits = mixed(tensor + 1, row, col);
+  return static_cast<std::uint32_t>(mixed(bits >> 29U, bits) >> 32U);
 }
 
 }  // namespace samebit

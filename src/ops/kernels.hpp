@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,9 +31,18 @@ class Kernels {
   /// Most promising first. The first is the default, and needs no workspace.
   [[nodiscard]] virtual std::vector<std::string> schedules(const Problem& problem) const = 0;
   [[nodiscard]] virtual std::string default_schedule(const Problem& problem) const = 0;
+  /// What an untuned call prefers if its workspace is large enough.
+  [[nodiscard]] virtual std::string default_with_workspace(const Problem& problem) const {
+    return default_schedule(problem);
+  }
   /// Why the schedule cannot run the problem; empty if it can.
   [[nodiscard]] virtual std::string refusal(const Problem& problem, std::string_view schedule) const = 0;
   [[nodiscard]] virtual std::size_t workspace_bytes(const Problem& problem, std::string_view schedule) const = 0;
+  [[nodiscard]] std::size_t largest_workspace(const Problem& problem, std::span<const std::string> schedules) const {
+    std::size_t bytes = 0;
+    for (const std::string& schedule : schedules) bytes = std::max(bytes, workspace_bytes(problem, schedule));
+    return bytes;
+  }
 
   // For the rest, the schedule must not be refused.
 

@@ -24,16 +24,9 @@ Compute compute_of(const TracedSetting& setting) {
   return static_cast<Compute>(found - roundings.begin());
 }
 
-const Tensor& tensor_of(const TracedCall& call, std::string_view name) {
-  const TracedTensor* found = call.find_tensor(name);
-  if (found == nullptr || found->is_output != (name == "out"))
-    fail(ErrorKind::bad_input, "matmul: the tensor {} is missing", name);
-  return found->view;
-}
-
 /// A trace holds packed weights as their panels, whose extents must be those that the other tensors imply.
 RightOperand right_operand_of(const TracedCall& call, const Tensor& a, const Tensor& out) {
-  const Tensor& stored = tensor_of(call, "b");
+  const Tensor& stored = call.tensor("b");
   const TracedSetting* format = call.find_setting("weights");
   if (format == nullptr) return stored;
   if (const std::string& layout = call.setting("weights_layout").value;
@@ -86,8 +79,8 @@ CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Te
 }
 
 TracedMatmul::TracedMatmul(const TracedCall& call)
-    : a(tensor_of(call, "a")),
-      out(tensor_of(call, "out")),
+    : a(call.tensor("a")),
+      out(call.tensor("out", /*is_output=*/true)),
       b(right_operand_of(call, a, out)),
       options{.contract = std::string(name_of(parse_contract(call.setting("contract").value))),
               .compute = compute_of(call.setting("operands")),
@@ -97,10 +90,10 @@ TracedMatmul::TracedMatmul(const TracedCall& call)
               .int_dot = call.find_setting("int_dot") != nullptr},
       asked_contract(call.setting("asked_contract").value),
       asked_compute(compute_of(call.setting("asked_compute"))) {
-  if (call.find_tensor("bias") != nullptr) options.bias = tensor_of(call, "bias");
-  if (call.find_tensor("c") != nullptr) options.c = tensor_of(call, "c");
+  if (call.find_tensor("bias") != nullptr) options.bias = call.tensor("bias");
+  if (call.find_tensor("c") != nullptr) options.c = call.tensor("c");
   if (call.find_tensor("norm_weight") != nullptr) {
-    options.norm_weight = tensor_of(call, "norm_weight");
+    options.norm_weight = call.tensor("norm_weight");
     options.norm_eps = call.setting("eps").real();
   }
 }

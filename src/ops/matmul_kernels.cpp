@@ -4,6 +4,7 @@
 
 #include "backends/cpu/matmul.hpp"
 #include "base/error.hpp"
+#include "ops/arithmetic.hpp"
 #include "ops/kernel_sources.hpp"
 #include "ops/matmul_class.hpp"
 #include "ops/matmul_precompiled.hpp"
@@ -86,13 +87,9 @@ class GeneratedMatmuls final : public GeneratedKernels<MatmulKernels> {
   }
 
  private:
-  /// Every `mma-*` contract is the same instructions. Which of them they compute on this device is the probe's finding.
   [[nodiscard]] MatmulProblem as_generated(const MatmulProblem& problem) const override {
     MatmulProblem generated = problem;
-    Contract& contract = generated.arithmetic.contract;
-    if (uses_matrix_unit(contract) && uses_matrix_unit(target().matrix_contract)) {
-      contract = with_flushing(target().matrix_contract, flushes(contract));
-    }
+    generated.arithmetic = samebit::as_generated(problem.arithmetic, target());
     return generated;
   }
 

@@ -38,20 +38,8 @@ MatrixView strides_of(const Shape& shape) {
   return {nullptr, by_rows.dtype, by_rows.batch_stride, 1, shape.rows};
 }
 
-/// In real use a layer's weights have left the cache by the time that they are needed again.
-int copies_to_stay_cold(const Backend& backend, const MatmulProblem& problem) {
-  constexpr double caches = 4;
-  constexpr double max_rotated_bytes = 512 << 20;
-  constexpr double max_copies = 1024;
-  const double wanted = std::min(caches * static_cast<double>(backend.info().cache_bytes), max_rotated_bytes);
-  return static_cast<int>(std::clamp(std::ceil(wanted / std::max(shape_of_b(problem).bytes(), 1.0)), 1.0, max_copies));
-}
-
-std::size_t largest_workspace(const MatmulKernels& kernels, const MatmulProblem& problem,
-                              std::span<const std::string> schedules) {
-  std::size_t bytes = 0;
-  for (const std::string& schedule : schedules) bytes = std::max(bytes, kernels.workspace_bytes(problem, schedule));
-  return bytes;
+int copies_of_weights(const Backend& backend, const MatmulProblem& problem, MatmulScratch::Weights weights) {
+  return weights == MatmulScratch::Weights::cold ? copies_to_stay_cold(backend, shape_of_b(problem).bytes()) : 1;
 }
 
 /// Any sign and significand, and a magnitude from 1/16 to 1.
@@ -68,6 +56,21 @@ float ordinary_at(unsigned seed, std::int64_t row, std::int64_t col) {
 }
 
 }  // namespace
+
+int copies_to_stay_cold(const Backend& backend, double bytes) {
+  constexpr double caches = 4;
+  constexpr double max_rotated_bytes = 512 << 20;
+  constexpr double max_copies = 1024;
+  const double wanted = std::min(caches * static_cast<double>(backend.info().cache_bytes), max_rotated_bytes);
+  return static_cast<int>(std::clamp(std::ceil(wanted / std::max(bytes, 1.0)), 1.0, max_copies));
+}
+
+void require_within_scratch_limit(std::string_view op, double bytes, std::string_view remedy) {
+  constexpr double limit = MatmulScratch::max_bytes, gibibyte = 1 << 30;
+  if (bytes <= limit) return;
+  fail(ErrorKind::unsupported, "{}: a private copy of the tensors takes {:.1f} GiB, and the limit is {} GiB; {}", op,
+       bytes / gibibyte, limit / gibibyte, remedy);
+}
 
 double Shape::bytes() const {
   return static_cast<double>(batch) * static_cast<double>(rows * cols) * element_step(layout) * size_of(layout.dtype);
@@ -150,7 +153,7 @@ bool ScratchMatrix::randomise(unsigned seed, const Deadline& deadline) {
 double MatmulScratch::bytes_for(const Backend& backend, const MatmulKernels& kernels, const MatmulProblem& problem,
                                 const std::string& schedule, Weights weights) {
   return shape_of_a(problem).allocated_bytes() +
-         shape_of_b(problem).allocated_bytes(weights == Weights::cold ? copies_to_stay_cold(backend, problem) : 1) +
+         shape_of_b(problem).allocated_bytes(copies_of_weights(backend, problem, weights)) +
          shape_of_out(problem).allocated_bytes() +
          (problem.bias ? shape_of_bias(problem, *problem.bias).allocated_bytes() : 0) +
          (problem.c ? shape_of_c(problem, *problem.c).allocated_bytes() : 0) +
@@ -175,11 +178,11 @@ MatmulScratch::MatmulScratch(Backend& backend, const MatmulKernels& kernels, con
     : backend_(backend),
       kernels_(kernels),
       problem_(problem),
-      weight_copies_(weights == Weights::cold ? copies_to_stay_cold(backend, problem) : 1),
+      weight_copies_(copies_of_weights(backend, problem, weights)),
       a_(backend, shape_of_a(problem)),
       b_(backend, shape_of_b(problem), weight_copies_),
       out_(backend, shape_of_out(problem)),
-      workspace_(backend, largest_workspace(kernels, problem, schedules)),
+      workspace_(backend, kernels.largest_workspace(problem, schedules)),
       call_{.batch = problem.batch,
             .m = problem.m,
             .n = problem.n,

@@ -60,6 +60,12 @@ class ScratchMatrix {
   std::map<std::int64_t, float> planted_;  ///< By `index_of`.
 };
 
+/// How many copies of some bytes a timing must rotate over to find them out of the device's cache, as real use does.
+int copies_to_stay_cold(const Backend& backend, double bytes);
+
+/// Throws if an op's private tensors would be over `MatmulScratch::max_bytes`.
+void require_within_scratch_limit(std::string_view op, double bytes, std::string_view remedy);
+
 /// Everything that a problem reads and writes, in private memory.
 class MatmulScratch {
  public:

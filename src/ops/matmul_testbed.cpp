@@ -1,9 +1,9 @@
 #include "ops/matmul_testbed.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "base/error.hpp"
+#include "base/math.hpp"
+#include "ops/judging.hpp"
 
 namespace samebit {
 namespace {
@@ -63,22 +63,9 @@ Stopwatch MatmulTestbed::stopwatch(const std::string& schedule, int launches) {
 
 std::optional<Fault> MatmulTestbed::fault(const std::string& schedule) {
   const MatmulKernel kernel = kernels_.load(ordinary_.scratch.problem(), schedule);
-  const std::array trials{&ordinary_, &tiny_, &cancelling_};
-  const bool sets_baselines = cancelling_.judge.baseline().empty();
-  for (Trial* trial : trials) {
-    if (sets_baselines) trial->judge.forget_baseline();
-  }
-  for (Trial* trial : trials) {
-    std::optional<Fault> fault = trial->judge.fault(schedule, kernel);
-    if (!fault) continue;
-    // A schedule that fails one trial is no baseline for any.
-    for (Trial* other : trials) {
-      if (sets_baselines || fault->culprit != schedule) other->judge.forget_baseline();
-    }
-    if (trial != &ordinary_) fault->detail = fmt::format("on {} inputs, {}", trial->inputs, fault->detail);
-    return fault;
-  }
-  return std::nullopt;
+  return fault_in_trials<MatmulJudge>(
+      schedule, {{"", &ordinary_.judge}, {tiny_.inputs, &tiny_.judge}, {cancelling_.inputs, &cancelling_.judge}},
+      [&](MatmulJudge& judge) { return judge.fault(schedule, kernel); });
 }
 
 std::optional<Fault> fault_in_corner(Backend& backend, MatmulKernels& kernels, const MatmulProblem& problem,

@@ -110,6 +110,7 @@ class Observation final : public LaunchObserver {
   Observation(Context& context, Stream stream, Watchers watchers, bool is_capturing, CallDescription description)
       : stream_(stream),
         watchers_(std::move(watchers)),
+        blank_unused_(std::move(description.blank_unused)),
         call_{context,
               description.arithmetic,
               {.op = std::string(description.op),
@@ -187,6 +188,7 @@ class Observation final : public LaunchObserver {
         continue;
       }
       std::string elements = read_elements(backend, tensors[i].view);
+      if (blank_unused_) blank_unused_(tensors[i], elements);
       tensors[i].contents = digest_of(elements);
       if (level_ == TraceLevel::tensors) call_.contents[i] = std::move(elements);
     }
@@ -198,6 +200,7 @@ class Observation final : public LaunchObserver {
 
   Stream stream_;
   Watchers watchers_;
+  decltype(CallDescription::blank_unused) blank_unused_;
   ObservedCall call_;
   TraceLevel level_ = TraceLevel::routes;
   bool is_guarded_ = false, checks_allocations_ = false;

@@ -20,6 +20,9 @@ struct CallDescription {
   std::optional<Arithmetic> arithmetic;  ///< None for an op with one contract, which no policy forbids.
   std::vector<TracedSetting> settings;   ///< All else but the tensors that decides the bits.
   std::vector<TracedTensor> tensors;     ///< Those that it reads or writes.
+  /// If it is set, it overwrites with `poison` those of a tensor's dense elements that the call does not use. They may
+  /// hold anything, so they must not reach a hash.
+  std::function<void(const TracedTensor& tensor, std::string& elements)> blank_unused;
 };
 
 struct ObservedCall {

@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "ops/context.hpp"
 #include "ops/forecast.hpp"
+#include "ops/job_subject.hpp"
 #include "ops/row_plan.hpp"
 #include "ops/row_testbed.hpp"
 
@@ -27,43 +28,29 @@ Job::Timer timer_for(const RowJob& job, const RowProblem& problem, const std::st
 }
 
 void require_within_limit(const RowJob& job) {
-  constexpr double limit = MatmulScratch::max_bytes, gibibyte = 1 << 30;
-  if (const double bytes = RowScratch::bytes_for(job.problem()); bytes > limit) {
-    fail(ErrorKind::unsupported,
-         "{}: a private copy of the tensors takes {:.1f} GiB, and the limit is {} GiB; use fewer rows", job.op(),
-         bytes / gibibyte, limit / gibibyte);
-  }
+  require_within_scratch_limit(job.op(), RowScratch::bytes_for(job.problem()), "use fewer rows");
 }
 
-class RowSubject final : public Subject {
+class RowSubject final : public JobSubject<RowJob> {
  public:
-  explicit RowSubject(RowJob job) : job_(std::move(job)) {}
+  using JobSubject::JobSubject;
 
-  [[nodiscard]] std::string tuning_class() const override { return job_.tuning_class(); }
   [[nodiscard]] Scope kind() const override { return Scope::rows; }
-  [[nodiscard]] std::vector<std::string> candidates() const override { return job_.schedules(); }
-  [[nodiscard]] bool allows(const std::string& name) const override { return job_.refusal(name).empty(); }
-  [[nodiscard]] std::string source_hash(const std::string& name) const override { return job_.source_hash(name); }
-  [[nodiscard]] Work work(const std::string& name) const override { return job_.work(name); }
   [[nodiscard]] double scratch_bytes(const std::string& name) const override {
-    return RowTestbed::bytes_for(job_, name);
+    return RowTestbed::bytes_for(job(), name);
   }
-  void build(const std::string& name, const GiveUp& give_up) override { job_.build(name, give_up); }
 
   std::unique_ptr<Testbed> prepare(const std::vector<std::string>& names, int launches,
                                    const Deadline& deadline) override {
     require_time_for(launches, deadline, [&](std::int64_t scale) -> std::optional<TimedPart> {
-      const std::int64_t rows = scale * scale, all_rows = job_.size().value;
+      const std::int64_t rows = scale * scale, all_rows = job().size().value;
       if (rows >= all_rows) return std::nullopt;
-      const Job::Timer timer = timer_for(job_, with_rows(job_.problem(), rows), names.front());
+      const Job::Timer timer = timer_for(job(), with_rows(job().problem(), rows), names.front());
       return TimedPart{[timer, stopwatch = timer(1)] { return stopwatch(); },
                        static_cast<double>(rows) / static_cast<double>(all_rows)};
     });
-    return std::make_unique<RowTestbed>(job_, names, searched_elements, deadline);
+    return std::make_unique<RowTestbed>(job(), names, searched_elements, deadline);
   }
-
- private:
-  RowJob job_;
 };
 
 /// Runs the first, middle and last rows again among `rows` others of NaN, at other places where the op allows it.
@@ -124,11 +111,6 @@ void require_row_arithmetic(Context& context, RowOp op) {
 RowJob::RowJob(Context& context, const RowProblem& problem) : JobOf(context, *context.rows().kernels, problem) {}
 
 Job::Size RowJob::size() const { return {"rows", problem().extents[batch_axis(problem().op)]}; }
-
-std::string RowJob::untuned_schedule(std::size_t workspace) const {
-  const std::string preferred = kernels().default_with_workspace(problem());
-  return workspace_bytes(preferred) <= workspace ? preferred : default_schedule();
-}
 
 std::unique_ptr<Subject> RowJob::subject() const { return std::make_unique<RowSubject>(*this); }
 

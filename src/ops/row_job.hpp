@@ -27,7 +27,6 @@ class RowJob final : public JobOf<RowKernels> {
   [[nodiscard]] std::string tuning_class() const override { return row_tuning_class(problem()); }
   [[nodiscard]] Size size() const override;
   [[nodiscard]] Arithmetic arithmetic() const override { return row_arithmetic; }
-  [[nodiscard]] std::string untuned_schedule(std::size_t workspace) const override;
 
   [[nodiscard]] std::unique_ptr<Subject> subject() const override;
   [[nodiscard]] std::optional<Fault> fault_in_corner(const std::string& schedule) const override;

@@ -13,12 +13,6 @@ namespace {
 using Part = RowScratch::Part;
 using Bytes = std::vector<std::byte>;
 
-Bytes download(Backend& backend, std::span<const std::byte> memory) {
-  Bytes bytes(memory.size());
-  if (!bytes.empty()) backend.download(bytes.data(), memory.data(), bytes.size());
-  return bytes;
-}
-
 std::int64_t elements_per_row(const RowProblem& problem, const RowTensorInfo& info) {
   std::int64_t elements = 1;
   for (const RowAxis axis : info.axes.subspan(1)) elements *= problem.extents[axis];

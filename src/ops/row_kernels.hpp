@@ -14,10 +14,6 @@ class RowKernels : public Kernels<RowProblem, RowCall> {
  public:
   /// By default, each tensor's bytes, as one block of no family.
   [[nodiscard]] Work work(const RowProblem& problem, std::string_view schedule) const override;
-  /// What an untuned call prefers if its workspace is large enough.
-  [[nodiscard]] virtual std::string default_with_workspace(const RowProblem& problem) const {
-    return default_schedule(problem);
-  }
 };
 
 using LoadedRowKernel = RowKernels::Kernel;

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "ops/routes.hpp"
+#include "ops/judging.hpp"
 #include "ops/row_plan.hpp"
 
 namespace samebit {
@@ -22,16 +22,12 @@ ScratchMatrix::Shape shape_of(const RowProblem& problem, const RowTensorInfo& in
 }
 
 std::uint32_t noise(RowSlot slot, std::int64_t row, std::int64_t col) {
-  const std::uint64_t bits = mixed(static_cast<int>(slot) + 1, row, col);
-  return static_cast<std::uint32_t>(mixed(bits >> 29U, bits) >> 32U);
+  return noise_at(static_cast<int>(slot), row, col);
 }
-
-/// From 0 up to 1.
-float share(std::uint32_t noise) { return static_cast<float>(noise >> 8U) * 0x1p-24F; }
 
 float extreme(std::int64_t row, std::int64_t col, std::uint32_t noise, DType dtype) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
-  const float ordinary = 2 * share(noise) - 1;
+  const float ordinary = 2 * share_of(noise) - 1;
   const bool is_f16 = dtype == DType::f16;
   switch (row % extreme_kinds) {
     case 0:
@@ -112,7 +108,7 @@ bool RowScratch::randomise(const Deadline& deadline) {
     if (part.info->types == RowTypes::integer) {
       fill_integers(part);
     } else if (slot == RowSlot::temperatures || slot == RowSlot::top_ps || slot == RowSlot::frequencies) {
-      part.matrix.assign([&](std::int64_t row, std::int64_t col) { return share(noise(slot, row, col)); });
+      part.matrix.assign([&](std::int64_t row, std::int64_t col) { return share_of(noise(slot, row, col)); });
     } else if (!part.matrix.randomise(1 + static_cast<unsigned>(slot), deadline)) {
       return false;
     }

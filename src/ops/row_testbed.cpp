@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "ops/context.hpp"
+#include "ops/judging.hpp"
 
 namespace samebit {
 
 RowScratch scratch_for(const RowJob& job, const RowProblem& problem, std::span<const std::string> schedules) {
-  std::size_t bytes = 0;
-  for (const std::string& schedule : schedules)
-    bytes = std::max(bytes, job.kernels().workspace_bytes(problem, schedule));
-  return {job.context().backend(), problem, bytes};
+  return {job.context().backend(), problem, job.kernels().largest_workspace(problem, schedules)};
 }
 
 RowProblem RowTestbed::corner_for(const RowJob& job, std::span<const std::string> schedules) {
@@ -48,20 +46,11 @@ Stopwatch RowTestbed::stopwatch(const std::string& schedule, int launches) {
 
 std::optional<Fault> RowTestbed::fault(const std::string& schedule) {
   const LoadedRowKernel kernel = kernels_.load(ordinary_.problem(), schedule);
-  const bool sets_baselines = extreme_judge_.baseline().empty();
-  if (sets_baselines) ordinary_judge_.forget_baseline();
-  std::optional<Fault> fault =
-      ordinary_judge_.fault(schedule, kernel, kernels_.workspace_bytes(ordinary_.problem(), schedule));
-  if (!fault) {
-    fault = extreme_judge_.fault(schedule, kernel, kernels_.workspace_bytes(extreme_.problem(), schedule));
-    if (fault) fault->detail = "on extreme inputs, " + fault->detail;
-  }
-  // A schedule that fails one trial is no baseline for either.
-  if (fault && (sets_baselines || fault->culprit != schedule)) {
-    ordinary_judge_.forget_baseline();
-    extreme_judge_.forget_baseline();
-  }
-  return fault;
+  return fault_in_trials<RowJudge>(
+      schedule, {{"", &ordinary_judge_}, {"extreme", &extreme_judge_}}, [&](RowJudge& judge) {
+        const RowScratch& scratch = &judge == &ordinary_judge_ ? ordinary_ : extreme_;
+        return judge.fault(schedule, kernel, kernels_.workspace_bytes(scratch.problem(), schedule));
+      });
 }
 
 }  // namespace samebit

@@ -1,6 +1,8 @@
 #include "replay/operation.hpp"
 
 #include "base/error.hpp"
+#include "ops/attention.hpp"
+#include "ops/attention_description.hpp"
 #include "ops/matmul.hpp"
 #include "ops/matmul_description.hpp"
 #include "ops/row_description.hpp"
@@ -25,6 +27,13 @@ void run_rows(Context& context, const TracedCall& call, Stream stream) {
   run_row_op(context, traced_row_op(call).view(), {.stream = stream});
 }
 
+void run_attention(Context& context, const TracedCall& call, Stream stream) {
+  TracedAttention traced(call);
+  traced.options.stream = stream;
+  attention(context, traced.arguments());
+}
+
+constexpr Operation attentions{run_attention, traced_sequence_axis};
 constexpr Operation products{run_matmul, matmul_row_axis};
 constexpr Operation row_ops{run_rows, traced_row_axis};
 
@@ -32,6 +41,7 @@ constexpr Operation row_ops{run_rows, traced_row_axis};
 
 const Operation& find_operation(std::string_view name) {
   if (name == "matmul") return products;
+  if (name == "attention") return attentions;
   if (find_row_op(name) != nullptr) return row_ops;
   fail(ErrorKind::unsupported, "this samebit has no op '{}'; use the version that recorded the trace, or a later one",
        name);
