@@ -1,6 +1,8 @@
-add_executable(cpu_weights_bench weights.cpp)
-target_link_libraries(cpu_weights_bench PRIVATE samebit_cpu)
-set_target_properties(cpu_weights_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+foreach(name weights attention)
+  add_executable(cpu_${name}_bench ${name}.cpp)
+  target_link_libraries(cpu_${name}_bench PRIVATE samebit_cpu)
+  set_target_properties(cpu_${name}_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endforeach()
 
 find_package(OpenBLAS QUIET)
 if(NOT OpenBLAS_FOUND)

@@ -37,7 +37,8 @@ std::uint32_t sum_of(const Arithmetic& arithmetic, int k, const std::vector<Prod
 }
 
 TEST(Contract, KeepsItsGoldenHashes) {
-  EXPECT_EQ(cases::contract_hashes(reference_matmul), cases::golden_contract_hashes());
+  const auto attention = [](const AttentionCall& call) { reference_attention(call); };
+  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention), cases::golden_contract_hashes());
 }
 
 TEST(Contract, NamesRoundTrip) {

@@ -85,7 +85,8 @@ TEST(ReferenceMatmul, MultipliesMatrices) {
 TEST(ReferenceMatmul, IgnoresAndKeepsTheCallersRoundingMode) {
   const IeeeEnvironment restore;
   std::fesetround(FE_UPWARD);
-  EXPECT_EQ(cases::contract_hashes(reference_matmul), cases::golden_contract_hashes());
+  const auto attention = [](const AttentionCall& call) { reference_attention(call); };
+  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention), cases::golden_contract_hashes());
   EXPECT_EQ(std::fegetround(), FE_UPWARD);
 }
 

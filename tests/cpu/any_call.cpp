@@ -2,6 +2,7 @@
 
 #include <rapidcheck.h>
 
+#include "backends/cpu/attention.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "backends/cpu/schedule.hpp"
 
@@ -14,6 +15,13 @@ using cases::Values;
 cases::Matmul on(const Kernels& kernels, int threads, const std::string& schedule, std::int64_t prepared_bytes) {
   return [machine = Machine{&kernels, threads, 1, prepared_bytes}, schedule](const MatmulCall& call) {
     matmul_on(machine, call, schedule.empty() ? default_cpu_matmul_schedule(problem_of(call)) : schedule);
+  };
+}
+
+cases::Attention attending(const Kernels& kernels, int threads, const std::string& schedule,
+                           std::int64_t prepared_bytes) {
+  return [machine = Machine{&kernels, threads, 1, prepared_bytes}, schedule](const AttentionCall& call) {
+    attention_on(machine, call, schedule.empty() ? cpu_attention_schedules(problem_of(call)).front() : schedule);
   };
 }
 

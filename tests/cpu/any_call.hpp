@@ -5,6 +5,7 @@
 #include <string>
 
 #include "backends/cpu/machine.hpp"
+#include "contract/cases/attention_inputs.hpp"
 #include "contract/cases/inputs.hpp"
 
 namespace samebit::cpu {
@@ -12,6 +13,8 @@ namespace samebit::cpu {
 /// Every thread is used, however small the problem.
 cases::Matmul on(const Kernels& kernels, int threads, const std::string& schedule = {},
                  std::int64_t prepared_bytes = Machine{}.prepared_bytes);
+cases::Attention attending(const Kernels& kernels, int threads, const std::string& schedule = {},
+                           std::int64_t prepared_bytes = Machine{}.prepared_bytes);
 const Kernels& fastest();
 
 class EachInstructionSet : public testing::TestWithParam<const Kernels*> {

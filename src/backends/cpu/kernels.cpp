@@ -14,6 +14,7 @@ namespace samebit::cpu::HWY_NAMESPACE {
 // In files of their own, which compile side by side.
 WeightKernels weight_kernels(bool with_vnni);
 RowKernel row_kernel();
+const AttentionKernels* attention_kernels();
 
 namespace {
 
@@ -42,7 +43,8 @@ Kernels kernels(bool with_vnni) {
           .add = add_sums,
           .finish = finish,
           .weights = weight_kernels(with_vnni),
-          .compute_row = row_kernel()};
+          .compute_row = row_kernel(),
+          .attention = attention_kernels()};
 }
 
 }  // namespace

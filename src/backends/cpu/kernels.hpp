@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -56,6 +57,7 @@ struct PackedProduct {
 struct PowerRange {
   float least, greatest;
 };
+inline constexpr PowerRange no_powers{std::numeric_limits<float>::infinity(), 0};
 
 /// What the emulation of a matrix unit needs beside the values. The powers are laid out as the values are.
 struct UnitOperands {
@@ -111,6 +113,8 @@ using RowKernel = void (*)(const RowCall& call, std::int64_t row, int threads);
 /// How a row kernel gets its threads: calls `work` for each part at once, under `Flushing(flushing)`.
 void share_row(int parts, bool flushing, const std::function<void(int)>& work);
 
+struct AttentionKernels;
+
 /// The SIMD code for one instruction set. It needs the default floating-point environment.
 struct Kernels {
   std::string_view name;
@@ -138,6 +142,7 @@ struct Kernels {
 
   WeightKernels weights;
   RowKernel compute_row;
+  const AttentionKernels* attention;
 };
 
 /// The kernels that this processor can run, fastest first. Never empty.

@@ -7,6 +7,10 @@
 
 #include "backends/cpu/kernels.hpp"
 
+namespace samebit {
+struct AttentionCall;
+}
+
 namespace samebit::cpu {
 
 /// What a call runs on. None of it changes a bit, and the tests vary all of it to show that.
@@ -16,6 +20,7 @@ struct Machine {
   /// A thread is woken only for at least this many multiply-adds, about ten microseconds' worth.
   std::int64_t least_work_per_thread = 1 << 19;
   /// A leading norm and the integer-dot contract prepare about this many bytes of A at a time, and at least one row.
+  /// Split attention keeps as many bytes of segments.
   std::int64_t prepared_bytes = 8 << 20;
 
   /// For items that each take as long as so many multiply-adds. Reals would raise the caller's inexact flag.
@@ -44,5 +49,8 @@ void matmul_on(const Machine& machine, const MatmulCall& call, std::string_view 
 /// `cpu_row_op` likewise, with a schedule or with that machine's default.
 void row_op_on(const Machine& machine, const RowCall& call, std::string_view schedule);
 void row_op_on(const Machine& machine, const RowCall& call);
+
+/// `cpu_attention` likewise.
+void attention_on(const Machine& machine, const AttentionCall& call, std::string_view schedule);
 
 }  // namespace samebit::cpu

@@ -8,8 +8,9 @@ namespace samebit::cpu {
 /// What a thread may need at the same time.
 enum class Scratch : std::uint8_t {
   task,        ///< For one tile, or one row.
-  normalised,  ///< A, after a leading norm. The workers read this and the next from the calling thread's.
+  normalised,  ///< A, after a leading norm. The workers read this and the rest from the calling thread's.
   quantised,
+  segments,  ///< Of split attention, until they are folded.
 };
 
 /// Memory of this thread, aligned to a cache line, until its next request for the same use. Each thread keeps its

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "backends/cpu/flushing.hpp"
 #include "backends/cpu/scratch.hpp"
 
 namespace samebit::cpu {
 namespace {
-
-constexpr PowerRange no_powers{std::numeric_limits<float>::infinity(), 0};
 
 // An odd number of cache lines, so that a column of rows does not crowd one set of the cache.
 int pitch_for(int floats) { return round_up(floats, col_step) + depth_step; }

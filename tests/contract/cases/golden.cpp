@@ -94,9 +94,42 @@ std::string packed_hashes(const Matmul& matmul) {
   return lines;
 }
 
+// Three segments; a window that starts inside a block; a query with no keys; then weights and values that underflow,
+// scores that overflow, and non-finite values.
+std::vector<AttentionRecipe> attention_recipes(Format format) {
+  const bool f16 = format == Format::f16;
+  const std::vector<SequenceRecipe> two_blocks{{.tokens = attention_block + 9, .queries = 2}};
+  const Values huge = f16 ? Values{10, 15} : Values{58, 62};
+  return {{.sequences = {{.tokens = 2 * attention_segment + 70, .queries = 2}}, .scale = 0x1.6a09e6p-4F},
+          {.sequences = {{.tokens = attention_segment + 30, .start = 100 - attention_segment}},
+           .heads = 2,
+           .head_size = 96,
+           .back = 99},
+          {.sequences = {{.tokens = 3, .queries = 4, .start = 5}}, .head_size = 256, .scale = 0x1p-6F},
+          {.sequences = two_blocks, .head_size = 128, .scale = 1, .v = f16 ? Values{-24, 8} : Values{-45, 45, 900}},
+          {.sequences = two_blocks, .v = f16 ? Values{-26, -13} : Values{-130, -120}},
+          {.sequences = two_blocks, .scale = min_attention_scale, .q = huge, .k = huge},
+          {.sequences = two_blocks, .ahead = unlimited_reach, .v = {.non_finite_per_1024 = 8}}};
+}
+
+std::string attention_hashes(const Attention& attention) {
+  std::string lines;
+  for (const Arithmetic& arithmetic : all_arithmetic()) {
+    std::vector<std::byte> outputs;
+    for (AttentionRecipe recipe : attention_recipes(arithmetic.operands)) {
+      recipe.arithmetic = arithmetic;
+      recipe.dtype = storage_of(arithmetic.operands);
+      for (const std::byte byte : AttentionInputs(recipe).result_of(attention)) outputs.push_back(byte);
+    }
+    lines += fmt::format("attention {} {} {}\n", name_of(arithmetic.contract), name_of(arithmetic.operands),
+                         sha256(outputs));
+  }
+  return lines;
+}
+
 }  // namespace
 
-std::string contract_hashes(const Matmul& matmul) {
+std::string contract_hashes(const Matmul& matmul, const Attention& attention) {
   std::string lines;
   for (Arithmetic arithmetic : all_arithmetic()) {
     for (const int k_pieces : {1, 2, 8}) {
@@ -108,7 +141,7 @@ std::string contract_hashes(const Matmul& matmul) {
       }
     }
   }
-  return lines + packed_hashes(matmul);
+  return lines + packed_hashes(matmul) + attention_hashes(attention);
 }
 
 std::string golden_contract_hashes() {

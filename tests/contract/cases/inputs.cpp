@@ -45,9 +45,9 @@ Inputs::Inputs(const Recipe& recipe)
 void* Inputs::make_panels(const Recipe& recipe) {
   QuantizedWeight weights = random_blocks(recipe.packed.value(), recipe.n, recipe.k, recipe.seed);
   for (std::int64_t block = 0; block < recipe.n * recipe.k / block_format(weights.format).weights; ++block) {
-    set_block_scale(weights, block, float_of(random_bits(recipe.b.values)));
+    set_block_scale(weights, block, random_value(recipe.b.values, state_));
     if (!packed_format(weights.format).has_offsets) continue;
-    set_block_scale(weights, block, float_of(random_bits(recipe.b.values)), /*of_offsets=*/true);
+    set_block_scale(weights, block, random_value(recipe.b.values, state_), /*of_offsets=*/true);
   }
   const std::vector<std::uint32_t> words = repack(weights);
   const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
@@ -75,28 +75,31 @@ MatrixView Inputs::make(const Operand& operand, std::int64_t batch, std::int64_t
 
   std::byte* memory = memory_.emplace_back(count * size_of(storage.dtype)).data();
   for (std::int64_t i = 0; i < count; ++i)
-    store_element(memory, storage.dtype, i, float_of(random_bits(operand.values)));
+    store_element(memory, storage.dtype, i, random_value(operand.values, state_));
   MatrixView view{memory + first * size_of(storage.dtype), storage.dtype, storage.shared ? 0 : lines * pitch,
                   storage.flipped ? -pitch : pitch, storage.step};
   if (storage.by_column) std::swap(view.row_stride, view.col_stride);
   return view;
 }
 
-std::uint32_t Inputs::random_bits(const Values& values) {
-  const auto next = [this] {
-    state_ = state_ * 6364136223846793005U + 1442695040888963407U;
-    return static_cast<std::uint32_t>(state_ >> 32);
-  };
-  const std::uint32_t bits = next();
+std::uint32_t next_random(std::uint64_t& state) {
+  state = state * 6364136223846793005U + 1442695040888963407U;
+  return static_cast<std::uint32_t>(state >> 32);
+}
+
+float random_value(const Values& values, std::uint64_t& state) {
+  const std::uint32_t bits = next_random(state);
   const std::uint32_t sign = bits & 0x80000000U;
   const std::uint32_t fraction = bits & 0x7FFFFFU;
-  const int kind = static_cast<int>(next() >> 22);
-  if (kind < values.zeros_per_1024) return sign;
-  if (1023 - kind < values.non_finite_per_1024) return sign | 0x7F800000U | (fraction % 4 == 0 ? 0x400000U : 0);
+  const int kind = static_cast<int>(next_random(state) >> 22);
+  if (kind < values.zeros_per_1024) return float_of(sign);
+  if (1023 - kind < values.non_finite_per_1024) {
+    return float_of(sign | 0x7F800000U | (fraction % 4 == 0 ? 0x400000U : 0));
+  }
 
   const int window = values.greatest_exponent - values.least_exponent + 1;
-  const int biased = std::min(values.least_exponent + static_cast<int>(next() >> 8) % window + 127, 254);
-  return sign | (biased > 0 ? biased << 23 | fraction : (fraction | 0x800000U) >> std::min(1 - biased, 31));
+  const int biased = std::min(values.least_exponent + static_cast<int>(next_random(state) >> 8) % window + 127, 254);
+  return float_of(sign | (biased > 0 ? biased << 23 | fraction : (fraction | 0x800000U) >> std::min(1 - biased, 31)));
 }
 
 }  // namespace samebit::cases

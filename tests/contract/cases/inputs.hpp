@@ -21,6 +21,10 @@ struct Values {
   int zeros_per_1024 = 0, non_finite_per_1024 = 0;
 };
 
+/// These advance `state`. They use integer arithmetic alone.
+std::uint32_t next_random(std::uint64_t& state);
+float random_value(const Values& values, std::uint64_t& state);
+
 /// Where a matrix lies in its memory. The default is dense, by rows.
 struct Storage {
   DType dtype = DType::f32;
@@ -61,7 +65,6 @@ class Inputs {
  private:
   MatrixView make(const Operand& operand, std::int64_t batch, std::int64_t rows, std::int64_t cols);
   void* make_panels(const Recipe& recipe);
-  std::uint32_t random_bits(const Values& values);
 
   std::uint64_t state_;
   std::vector<std::vector<std::byte>> memory_;  // The output's is the first.

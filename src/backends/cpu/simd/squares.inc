@@ -78,6 +78,17 @@ HWY_INLINE void load_square(const Block& block, int row, int col, Square& square
   if constexpr (by_column) transpose(square);
 }
 
+// The first or the second 16-bit element of each lane.
+template <DType dtype>
+HWY_INLINE Floats half_of_pairs(Floats pairs, int half) {
+  const Words pair = words_of(pairs);
+  if constexpr (dtype == DType::bf16) {
+    return floats_of(half == 0 ? hn::ShiftLeft<16>(pair) : pair & word(0xFFFF0000));
+  } else {
+    return widen_f16(narrowed(half == 0 ? pair : hn::ShiftRight<16>(pair)));
+  }
+}
+
 // `load_square` for contiguous columns of 16-bit elements, in ascending rows. Two squares are transposed as one of
 // 32-bit `pairs`, which halves the shuffles that would otherwise limit the speed.
 template <DType dtype>
@@ -96,14 +107,7 @@ HWY_INLINE void load_paired_square(const Block& block, int row, int col, Square&
     for (int i = 0; i < lanes; ++i) pairs[i] = square[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < lanes; ++i) {
-    const Words pair = words_of(pairs[offset / 2 + i / 2]);
-    if constexpr (dtype == DType::bf16) {
-      square[i] = floats_of(i % 2 == 0 ? hn::ShiftLeft<16>(pair) : pair & word(0xFFFF0000));
-    } else {
-      square[i] = widen_f16(narrowed(i % 2 == 0 ? pair : hn::ShiftRight<16>(pair)));
-    }
-  }
+  for (int i = 0; i < lanes; ++i) square[i] = half_of_pairs<dtype>(pairs[offset / 2 + i / 2], i % 2);
 }
 
 // Fetches a block's rows (or columns) from `first` on, in memory order and a little at each step. The hardware's own
