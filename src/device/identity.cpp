@@ -98,7 +98,7 @@ std::string conversion_text(const ir::Interface& interface, const ir::Kernel& ke
 /// The verifier has seen to it that each element is written once, so the one way to share an output is through scratch.
 std::string ownership_text(const ir::Interface& interface, const Traits& traits, bool follows_scratch) {
   const bool writes_output =
-      std::ranges::any_of(traits.written, [&](int id) { return interface.tensors[id].use == ir::Use::output; });
+      std::ranges::any_of(traits.written, [&](int id) { return interface.tensors[id].use != ir::Use::scratch; });
   if (!traits.written.empty() && !writes_output) return "parts for a later kernel";
   if (!follows_scratch) return "one block";
   return interface.reduction ? fmt::format("fixed fold of {} blocks", interface.reduction->arithmetic.k_pieces)

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/append_kv_kernels.hpp"
 #include "ops/attention_job.hpp"
 #include "ops/row_job.hpp"
 #include "samebit/error.hpp"
@@ -19,7 +20,8 @@ Context::Context(std::shared_ptr<Hardware> hardware, const std::filesystem::path
       router_(*this),
       routes_(*this, router_),
       rows_(std::make_shared<RowDispatch>(*this)),
-      attention_(std::make_shared<AttentionDispatch>(*this)) {}
+      attention_(std::make_shared<AttentionDispatch>(*this)),
+      append_kernels_(std::make_shared<AppendKernels>(*this)) {}
 
 std::vector<ContractOffer> contract_offers(Context& context) {
   const Target* target = context.backend().target();

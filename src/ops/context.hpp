@@ -18,6 +18,7 @@
 
 namespace samebit {
 
+class AppendKernels;
 struct AttentionDispatch;
 struct RowDispatch;
 
@@ -53,6 +54,7 @@ class Context {
   MatmulRoutes& routes() { return routes_; }
   RowDispatch& rows() { return *rows_; }
   AttentionDispatch& attention() { return *attention_; }
+  AppendKernels& append_kernels() { return *append_kernels_; }
   VariantChoices& variant_choices() { return variant_choices_; }
   /// Held while timing, since two measurements on one device would spoil each other. Calls never wait for it.
   Gate& timing_mutex() { return hardware_->timing; }
@@ -67,6 +69,7 @@ class Context {
   MatmulRoutes routes_;
   std::shared_ptr<RowDispatch> rows_;
   std::shared_ptr<AttentionDispatch> attention_;
+  std::shared_ptr<AppendKernels> append_kernels_;
   VariantChoices variant_choices_;
 };
 

@@ -1,6 +1,7 @@
 #include "replay/operation.hpp"
 
 #include "base/error.hpp"
+#include "ops/append_kv_description.hpp"
 #include "ops/attention.hpp"
 #include "ops/attention_description.hpp"
 #include "ops/matmul.hpp"
@@ -33,6 +34,9 @@ void run_attention(Context& context, const TracedCall& call, Stream stream) {
   attention(context, traced.arguments());
 }
 
+std::optional<int> no_row_axis(const TracedCall& /*call*/, const TracedTensor& /*tensor*/) { return std::nullopt; }
+
+constexpr Operation appends{run_traced_append_kv, no_row_axis};
 constexpr Operation attentions{run_attention, traced_sequence_axis};
 constexpr Operation products{run_matmul, matmul_row_axis};
 constexpr Operation row_ops{run_rows, traced_row_axis};
@@ -42,6 +46,7 @@ constexpr Operation row_ops{run_rows, traced_row_axis};
 const Operation& find_operation(std::string_view name) {
   if (name == "matmul") return products;
   if (name == "attention") return attentions;
+  if (name == "append_kv") return appends;
   if (find_row_op(name) != nullptr) return row_ops;
   fail(ErrorKind::unsupported, "this samebit has no op '{}'; use the version that recorded the trace, or a later one",
        name);

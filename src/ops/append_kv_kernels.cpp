@@ -1,0 +1,57 @@
+#include "ops/append_kv_kernels.hpp"
+
+#include <bit>
+
+#include "backends/cpu/append_kv.hpp"
+#include "base/error.hpp"
+#include "ops/context.hpp"
+#include "ops/kernel_sources.hpp"
+#include "schedules/append_kv.hpp"
+
+namespace samebit {
+namespace {
+
+std::size_t index_of(const AppendProblem& problem) {
+  std::size_t index =
+      static_cast<std::size_t>(problem.dtype) * 4 + std::countr_zero<unsigned>(problem.vector_bytes / 2);
+  for (const bool has : {problem.has_q_offsets, problem.has_kv_starts, problem.has_kv_lens, problem.is_paged})
+    index = index * 2 + (has ? 1 : 0);
+  return index;
+}
+
+std::shared_ptr<const Executable> precompiled(const Backend& cpu, const AppendProblem& problem) {
+  return std::make_shared<const Executable>(
+      cpu, cpu_kernel(append_schedule(problem), append_interface(problem)),
+      [dtype = problem.dtype](const Arguments& arguments) { cpu_append_kv(append_call_of(dtype, arguments)); });
+}
+
+std::shared_ptr<const Executable> generated(Context& context, const AppendProblem& problem) {
+  Backend& backend = context.backend();
+  const KernelLibrary::Program& program =
+      context.library().program(fmt::format("append_kv {}", index_of(problem)),
+                                [&] { return compile_gpu_append_kv(problem, *backend.target()); });
+  const BinaryCache cache = context.store().binaries();
+  const bool is_frozen = context.mode() == Mode::frozen;
+  // The loader would advise tuning, of which this op has none.
+  if (is_frozen && backend.compiles() && !cache.find_any(program.source)) {
+    fail(ErrorKind::unsupported,
+         "append_kv: {} is frozen, and the store {} has no binary for these types and layouts; make the call once "
+         "with that store in another mode",
+         context.name(), cache.root().string());
+  }
+  return ProgramLoader(backend, context.library(), cache, is_frozen).load(program, {});
+}
+
+}  // namespace
+
+const Executable& AppendKernels::find(const AppendProblem& problem) {
+  std::atomic<const Executable*>& slot = loaded_.at(index_of(problem));
+  if (const Executable* loaded = slot.load(std::memory_order_acquire)) return *loaded;
+  std::shared_ptr<const Executable> executable =
+      context_.backend().target() == nullptr ? precompiled(context_.backend(), problem) : generated(context_, problem);
+  const std::lock_guard lock(mutex_);
+  if (slot.load() == nullptr) slot = owned_.emplace_back(std::move(executable)).get();
+  return *slot;
+}
+
+}  // namespace samebit
