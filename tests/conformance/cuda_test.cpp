@@ -11,6 +11,7 @@
 #include "conformance/conformance.hpp"
 #include "ops/context.hpp"
 #include "samebit/error.hpp"
+#include "support/attention_trial.hpp"
 #include "support/errors.hpp"
 #include "support/processes.hpp"
 #include "trace/traced.hpp"
@@ -161,6 +162,43 @@ TEST_P(Cuda, AGuardedGraphReplaysUntilItsMemoryOrPolicyChanges) {
   RecordProperty("same_address", weights.get() == address ? "yes" : "no");
   EXPECT_TRUE(fails_with(ErrorKind::bad_input, weights.get() == address ? "handed out again" : "has been freed",
                          [&] { graph.guard.check(device()); }));
+}
+
+TEST_P(Cuda, OneGraphOfADecodeStepServesSequencesAsTheyGrow) {
+  constexpr std::int64_t capacity = 8 * attention_segment;
+  cuda::Gpu gpu(0);
+  const cuda::ContextScope primary(gpu.primary_context());
+  Caller caller;
+  for (const std::int64_t page_size : {0, 16}) {
+    const auto trial_at = [&](std::int64_t length) {
+      return AttentionTrial({.sequences = {{length}, {length / 3 + 1, 1, 5, 1}},
+                             .heads = 8,
+                             .head_size = 128,
+                             .page_size = page_size,
+                             .capacity = capacity});
+    };
+    const AttentionTrial captured = trial_at(2);
+    PlacedAttention step(device(), captured);
+    PlacedTensors fresh(device(), only(captured.before_appending(), {"new_k", "new_v"}));
+    const GuardedGraph graph(device(), caller, [&] {
+      append_kv(device(), fresh["new_k"], fresh["new_v"], step.tensors["k"], step.tensors["v"],
+                step.tensors.sequences(0), caller.own_stream());
+      step.run(caller.own_stream());
+    });
+    EXPECT_EQ(graph.guard.launches(), 2U);
+    for (const std::int64_t length : Extents{1, attention_block + 1, attention_segment + 1, capacity, 3}) {
+      const AttentionTrial trial = trial_at(length);
+      const NamedTensors before = trial.before_appending();
+      step.tensors.upload(trial.tensors());
+      step.tensors.upload(only(before, {"k", "v"}));
+      fresh.upload(only(before, {"new_k", "new_v"}));
+      graph.guard.check(device());
+      driver().cuGraphLaunch(graph.executable, caller.own_stream());
+      caller.synchronize(caller.own_stream());
+      EXPECT_EQ(step.difference(trial.expected(device())), "") << trial.spec().text();
+      EXPECT_EQ(step.tensors.difference(only(trial.tensors(), {"k", "v"})), "") << trial.spec().text();
+    }
+  }
 }
 
 TEST_P(Cuda, ASpanPastTheDriversAllocationIsRefused) {

@@ -40,6 +40,7 @@ class GuardedTensor {
   /// Counts the output's matrices, also where this tensor is broadcast.
   [[nodiscard]] std::int64_t matrices() const { return static_cast<std::int64_t>(matrix_starts_.size()); }
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  [[nodiscard]] std::span<std::byte> bytes() { return bytes_; }
 
   [[nodiscard]] std::uint32_t get(std::int64_t matrix, std::int64_t row, std::int64_t col) const;
   void set(std::int64_t matrix, std::int64_t row, std::int64_t col, std::uint32_t bits);

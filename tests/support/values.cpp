@@ -3,14 +3,6 @@
 namespace samebit::test {
 namespace {
 
-// SplitMix64.
-std::uint64_t mix(std::uint64_t x) {
-  x += 0x9E3779B97F4A7C15;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
-
 /// A random sign, the fraction bits of `mask` and an exponent from `least` to `most`.
 float draw(std::uint64_t random, int least, int most, std::uint32_t mask = 0x7FFFFF) {
   const int exponent = least + static_cast<int>((random >> 32) % (most - least + 1));
@@ -55,6 +47,13 @@ std::uint32_t not_finite(DType dtype, std::uint64_t random) {
 }
 
 }  // namespace
+
+std::uint64_t mix(std::uint64_t x) {
+  x += 0x9E3779B97F4A7C15;
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
 
 std::string_view name_of(Values values) {
   static constexpr std::array<std::string_view, all_values.size()> names{

@@ -25,6 +25,9 @@ inline constexpr std::array all_values{Values::ordinary,   Values::wide,      Va
 
 std::string_view name_of(Values values);
 
+/// SplitMix64.
+std::uint64_t mix(std::uint64_t x);
+
 struct ValueRecipe {
   Values values = Values::ordinary;
   bool half_range = false;     ///< The values will be stored as f16, or rounded to it.
