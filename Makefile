@@ -72,7 +72,7 @@ bench: everything
 	$(BUILD)/bench/cpu_bench
 	$(BUILD)/bench/cpu_weights_bench
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
-	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in packed rows; do \
+	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in attention packed rows; do \
 		python3 bench/torch/$$name.py $(BUILD)/bench/torch/libpeer_$$name.so || exit; done; \
 	else echo "bench/torch is skipped: it needs a GPU and PyTorch"; fi
 
