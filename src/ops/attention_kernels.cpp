@@ -91,11 +91,8 @@ class GeneratedAttention final : public GeneratedKernels<AttentionKernels> {
     return problem;
   }
 
-  /// A kernel is the same wherever its memory lies.
   [[nodiscard]] AttentionProblem as_generated(const AttentionProblem& problem) const override {
-    AttentionProblem generated = samebit::as_generated(on_target(problem));
-    generated.q.on_host = generated.k.on_host = generated.v.on_host = generated.out.on_host = false;
-    return generated;
+    return samebit::as_generated(on_target(problem));
   }
 
   [[nodiscard]] Verified compile(const AttentionProblem& generated, const std::string& schedule) const override {

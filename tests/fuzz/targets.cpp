@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/attention.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "backends/vulkan/binary.hpp"
 #include "base/files.hpp"
-#include "cli/matmul_problem.hpp"
 #include "cli/text.hpp"
 #include "cli/trace_workload.hpp"
 #include "cli/tune_request.hpp"
@@ -19,6 +19,8 @@
 #include "io/settings.hpp"
 #include "replay/diff.hpp"
 #include "replay/replay.hpp"
+#include "samebit/attention.hpp"
+#include "schedules/attention.hpp"
 #include "schedules/matmul.hpp"
 #include "support/environment.hpp"
 #include "trace/sample_trace.hpp"
@@ -157,6 +159,23 @@ bool trace(std::string_view input) {
   return true;
 }
 
+std::string attention_trace() {
+  const test::TemporaryFolder folder;
+  const std::vector<std::uint16_t> ones(128, 0x3C00);
+  std::vector<std::uint16_t> written(128);
+  const std::array<std::int32_t, 2> integers{0, 1};
+  const auto heads = [](const void* data) { return Tensor(data, DType::f16, {2, 1, 64}); };
+  const Tensor pages(ones.data(), DType::f16, {2, 1, 1, 64});
+  const Sequences sequences{.kv_lens = Tensor(&integers[1], DType::i32, {1}),
+                            .page_table = Tensor(integers.data(), DType::i32, {1, 2}),
+                            .q_offsets = Tensor(integers.data(), DType::i32, {2})};
+  Recorder recorder(folder.path() / "trace", {TraceLevel::tensors});
+  attention(Device("cpu"), heads(ones.data()), pages, pages, heads(written.data()),
+            {.causal = true, .sequences = sequences});
+  recorder.finish();
+  return std::string(map_file(folder.path() / "trace").data);
+}
+
 bool policy(std::string_view input) {
   const ContractPolicy parsed(input);
   require(ContractPolicy(parsed.text()) == parsed);
@@ -238,6 +257,27 @@ bool gpu_schedule(std::string_view input) {
   return accepted;
 }
 
+AttentionProblem decode_problem() {
+  const OperandLayout layout{DType::bf16};
+  return {.shape = {.heads = 8, .kv_heads = 2, .page_size = 4096},
+          .q = layout,
+          .k = layout,
+          .v = layout,
+          .out = layout,
+          .arithmetic = {Contract::mma_hopper, Format::bf16}};
+}
+
+bool attention_schedule(std::string_view input) {
+  const bool on_cpu = cpu_attention_refusal(decode_problem(), input).empty();
+  return gpu_attention_refusal(decode_problem(), find_target("sm_90a"), input).empty() || on_cpu;
+}
+
+std::vector<std::string> attention_schedule_seeds() {
+  std::vector<std::string> seeds = gpu_attention_schedules(decode_problem(), find_target("sm_90a"));
+  for (std::string& name : cpu_attention_schedules(decode_problem())) seeds.push_back(std::move(name));
+  return seeds;
+}
+
 template <class List>
 std::vector<std::string> schedule_seeds(List list) {
   std::vector<std::string> seeds;
@@ -288,12 +328,16 @@ std::vector<FuzzTarget> fuzz_targets() {
        problem,
        {"matmul:m=16, n=8,k=0,dtype=bf16,trans_b=1,alpha=-2.5e1",
         "matmul:m=1,n=2,k=3,batch=4,a_dtype=f16,b_dtype=f32,out_dtype=f16,bias=1,beta=2,compute=tf32,k_pieces=2",
-        "matmul:m=1,n=8,k=256,dtype=f16,weights=Q4_K,int_dot=1,norm=1,norm_dtype=f32,eps=1e-6"}},
+        "matmul:m=1,n=8,k=256,dtype=f16,weights=Q4_K,int_dot=1,norm=1,norm_dtype=f32,eps=1e-6",
+        "attention:batch=8,queries=1,keys=4090,heads=32,kv_heads=8,head_size=128,dtype=bf16,causal=1,page_size=16,lse="
+        "1",
+        "attention:batch=2,queries=3,keys=9,heads=1,head_size=96,window=4,scale=0.5,shared=1,tokens=5,kv_lens=1,kv_"
+        "starts=1"}},
       {"printed_text", printed_text, {"größe \x1b[31m\n\xF0\x9F\x98\x80"}},
       {"stored_binary", stored_binary, {format_binary({"source", "toolchain", "a\ncubin"})}},
       {"vulkan_binary", vulkan_binary, {vulkan::format_program_binary({{"\x03\x02\x23\x07word"}, "a\ncache"})}},
       {"bundle", bundle, {bundle_seed()}},
-      {"trace", trace, {test::sample_trace(TraceLevel::tensors)}},
+      {"trace", trace, {test::sample_trace(TraceLevel::tensors), attention_trace()}},
       {"policy", policy, {"fma, mma-hopper,no-tf32", "all"}},
       {"duration", duration, {"30s", "1.5e2ms", "2"}},
       {"size", size, {"4GiB", "1.5 mb", "4096"}},
@@ -303,6 +347,7 @@ std::vector<FuzzTarget> fuzz_targets() {
        shapes_file,
        {"op,m,n,k,dtype,count,name\nmatmul,1,\"4,096\",64,bf16,2,\"a \"\"b\"\"\nc\"\n\n# end\n",
         "\xEF\xBB\xBFsep=;\r\nTitle\r\nM;N;K;Trans B;beta;x\r\n1,0;4.096;1,28E+02;WAHR;0,5;\xE9\r\nTotal\r\n",
+        "op,m,n,k,queries,keys,heads,head_size,causal\nmatmul,1,2,3\nattention,,,,1,9,2,64,yes\n",
         "| m | n | k |\n|---|---|---|\n| 1 | 2 | 3 |",
         std::string("\xFF\xFEm\0 \0n\0 \0k\0\n\0"
                     "1\0 \0"
@@ -315,6 +360,7 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"profile", profile, {format_profile({2e-6, 5e-6, 3e12, 132, {{"fma", 6e13}}})}},
       {"cpu_schedule", cpu_schedule, schedule_seeds(cpu_matmul_schedules)},
       {"gpu_schedule", gpu_schedule, schedule_seeds(gpu_schedules)},
+      {"attention_schedule", attention_schedule, attention_schedule_seeds()},
   };
 }
 
