@@ -30,7 +30,10 @@ void keep_binaries(const Job& job, TuneResult& result, const Deadline& deadline)
   const MatmulJob probe(context, probe_problem(job.arithmetic().contract, job.arithmetic().operands));
   std::vector<std::pair<const Job*, std::string>> needed{{&probe, probe.default_schedule()}, {&job, record->winner}};
   // It serves the calls that give no workspace.
-  if (job.workspace_bytes(record->winner) > 0) needed.emplace_back(&job, record->default_schedule);
+  if (job.workspace_bytes(record->winner) > 0) {
+    const bool needs_none = job.workspace_bytes(record->default_schedule) == 0;
+    needed.emplace_back(&job, needs_none ? record->default_schedule : job.default_schedule());
+  }
 
   std::set<std::string> sources;
   for (const auto& [each, schedule] : needed) sources.insert(each->source_hash(schedule));

@@ -329,10 +329,8 @@ std::vector<FuzzTarget> fuzz_targets() {
        {"matmul:m=16, n=8,k=0,dtype=bf16,trans_b=1,alpha=-2.5e1",
         "matmul:m=1,n=2,k=3,batch=4,a_dtype=f16,b_dtype=f32,out_dtype=f16,bias=1,beta=2,compute=tf32,k_pieces=2",
         "matmul:m=1,n=8,k=256,dtype=f16,weights=Q4_K,int_dot=1,norm=1,norm_dtype=f32,eps=1e-6",
-        "attention:batch=8,queries=1,keys=4090,heads=32,kv_heads=8,head_size=128,dtype=bf16,causal=1,page_size=16,lse="
-        "1",
-        "attention:batch=2,queries=3,keys=9,heads=1,head_size=96,window=4,scale=0.5,shared=1,tokens=5,kv_lens=1,kv_"
-        "starts=1"}},
+        "attention:batch=8,queries=1,keys=90,heads=8,kv_heads=2,head_size=128,dtype=bf16,causal=1,page_size=16,lse=1",
+        "attention:batch=2,queries=3,keys=9,heads=1,head_size=96,window=4,scale=0.5,shared=1,tokens=5,kv_starts=1"}},
       {"printed_text", printed_text, {"größe \x1b[31m\n\xF0\x9F\x98\x80"}},
       {"stored_binary", stored_binary, {format_binary({"source", "toolchain", "a\ncubin"})}},
       {"vulkan_binary", vulkan_binary, {vulkan::format_program_binary({{"\x03\x02\x23\x07word"}, "a\ncache"})}},

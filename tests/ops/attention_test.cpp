@@ -25,7 +25,7 @@ using testing::IsEmpty;
 using Extents = std::vector<std::int64_t>;
 
 constexpr std::int64_t head = 64;
-constexpr TuneOptions quick_search{.budget_seconds = 60, .sample_seconds = 1e-5, .calibration_share = 0};
+const TuneOptions quick_search{.budget_seconds = 60, .sample_seconds = 1e-5, .calibration_share = 0};
 
 /// The arguments of a call, for a test to change.
 struct Call {
@@ -280,6 +280,7 @@ TEST_F(AttentionTest, AnUntunedCallSplitsALongCacheIfItsWorkspaceIsLargeEnough) 
   const AttentionJob job(context_of(gpu), problem_of(call.planned()));
   EXPECT_EQ(job.workspace_bytes(context_of(gpu).router().schedule({job, "", bytes})), bytes);
   EXPECT_EQ(context_of(gpu).router().schedule({job, "", bytes - 1}), job.default_schedule());
+  EXPECT_EQ(job.workspace_bytes(job.subject()->candidates().front()), bytes);
 }
 
 /// Schedules that run the reference and then spoil its work.
