@@ -15,7 +15,7 @@ struct TensorArgument {
 /// The run-time values of one call, in the order in which its schedule declares them.
 struct Arguments {
   std::array<std::int32_t, 16> scalars{};  ///< An f32 scalar is stored as its bits.
-  std::array<TensorArgument, 8> tensors{};
+  std::array<TensorArgument, 10> tensors{};
 };
 
 }  // namespace samebit

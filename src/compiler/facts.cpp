@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 namespace samebit::ir {
 namespace {
@@ -46,11 +47,12 @@ class LoopTests {
     double tests = 0;
     for (const Op& op : block) {
       if (const auto* let = std::get_if<Let>(&op.kind)) {
-        values_[let->variable] = value_of(let->value);
+        values_[let->variable] = most_of(let->value);
+        if (varies(let->value)) varying_.insert(let->variable);
       } else if (const auto* branch = std::get_if<If>(&op.kind)) {
         tests += in(branch->body) + in(branch->otherwise);
       } else if (const auto* loop = std::get_if<For>(&op.kind)) {
-        const double span = std::max(static_cast<double>(value_of(loop->end)) - value_of(loop->begin), 0.0);
+        const double span = std::max(static_cast<double>(most_of(loop->end)) - value_of(loop->begin), 0.0);
         const double trips = std::ceil(span / std::max(value_of(loop->step), 1));
         tests += trips * in(loop->body) + (with_unrolled_ || !loop->unrolled ? trips + 1 : 0);
       } else if (const auto* multiply = std::get_if<Multiply>(&op.kind); multiply != nullptr && with_unrolled_) {
@@ -61,6 +63,21 @@ class LoopTests {
   }
 
  private:
+  /// Whether it depends on memory or on the block.
+  [[nodiscard]] bool varies(const Expr& expr) const {
+    bool found = false;
+    for_each_node(expr, [&](const Node& node) {
+      found |=
+          node.fn == Fn::load || node.fn == Fn::block || (node.fn == Fn::variable && varying_.contains(node.value));
+    });
+    return found;
+  }
+
+  std::int32_t most_of(const Expr& end) {
+    const bool is_capped = end->fn == Fn::minimum && varies(end->args[0]) && !varies(end->args[1]);
+    return value_of(is_capped ? end->args[1] : end);
+  }
+
   std::int32_t value_of(const Expr& expr) {
     const auto known = [&](const Node& node) {
       return node.fn == Fn::variable ? std::optional<Expr>(values_[node.value]) : std::nullopt;
@@ -71,6 +88,7 @@ class LoopTests {
   const std::int32_t* scalars_;
   bool with_unrolled_;
   std::map<int, std::int32_t> values_;
+  std::set<int> varying_;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ std::optional<StepBarriers> barriers_per_k_step(const Kernel& kernel);
 std::int64_t unrolled_size(const Kernel& kernel);
 
 /// How often a thread tests a loop's condition, at these values of the scalars. Both sides of a branch count, and a
-/// loop's count must follow from the scalars alone.
+/// loop's count must follow from the scalars alone, or be the minimum of any value and such a count, in that order.
 std::int64_t loop_tests(const Kernel& kernel, const std::int32_t* scalars, bool with_unrolled);
 
 }  // namespace samebit::ir

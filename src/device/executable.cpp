@@ -58,7 +58,7 @@ Route Executable::bind(const Arguments& arguments) const {
   route.identity = digest_;
   // In pieces: a copy of the whole becomes a string instruction, which is slow to start.
   route.arguments.scalars = arguments.scalars;
-#pragma GCC unroll 8
+#pragma GCC unroll 10
   for (std::size_t id = 0; id < max_tensors; ++id) route.arguments.tensors[id] = arguments.tensors[id];
   route.launch_count = static_cast<int>(plans_.size());
   for (int kernel = 0; kernel < route.launch_count; ++kernel)

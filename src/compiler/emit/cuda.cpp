@@ -55,7 +55,7 @@ std::string define_leaf(const Multiply& op) {
   const std::string a = add_operand(op.a, "a", instruction.a);
   const std::string b = add_operand(op.b, "b", instruction.b);
   // wgmma adds to its sum in place, and scales neither operand.
-  const std::string rest = instruction.is_asynchronous() ? "1, 1, 1" + transposes : sum;
+  const std::string rest = instruction.is_asynchronous() ? (op.from_zero ? "0, 1, 1" : "1, 1, 1") + transposes : sum;
   return fmt::format("LEAF void {}({}) {{\n  asm{}(\"{} {}, {}, {}, {};\"\n      : {}\n      : {});\n}}\n",
                      leaf_name(op), parameters, instruction.is_asynchronous() ? " volatile" : "",
                      fmt::format(fmt::runtime(instruction.ptx), cols * instruction.n), sum, a, b, rest,
@@ -89,8 +89,13 @@ class CudaKernel : public Printer {
     std::string pointer = name;
     for (int axis = 0; axis < static_cast<int>(coordinates.size()); ++axis) {
       if (coordinates[axis].constant() == 0) continue;
-      pointer += " + " + text(coordinates[axis]);
-      if (axis != interface_.tensors[id].contiguous_axis) pointer += fmt::format(" * {}_strides[{}]", name, axis);
+      if (axis != interface_.tensors[id].contiguous_axis) {
+        pointer += fmt::format(" + {} * {}_strides[{}]", text(coordinates[axis]), name, axis);
+        continue;
+      }
+      const auto [start, rest] = split_at_base(coordinates[axis]);
+      if (start) pointer = fmt::format("settled_global({} + {})", pointer, text(*start));
+      pointer += " + " + text(rest);
     }
     return pointer;
   }

@@ -52,6 +52,10 @@ LEAF float mul_rn(float a, float b) { return __fmul_rn(a, b); }
 LEAF float fma_rn(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 #endif
 LEAF float max_real(float a, float b) { return fmaxf(a, b); }
+LEAF float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
 LEAF void issue_fma(float* d, const float* a, const float* b) { *d = fma_rn(*a, *b, *d); }
 
 LEAF float as_real(int word) { return __int_as_float(word); }
@@ -135,6 +139,13 @@ LEAF const char* settled(const char* pointer) {
   unsigned address = shared_address(pointer);
   asm("" : "+r"(address));
   return static_cast<const char*>(__cvta_shared_to_generic(address));
+}
+
+template <class Element>
+LEAF Element* settled_global(Element* pointer) {
+  unsigned long long address = __cvta_generic_to_global(pointer);
+  asm("" : "+l"(address));
+  return static_cast<Element*>(__cvta_global_to_generic(address));
 }
 
 #define LOAD_MATRICES(shape, registers, address, ...)                                                  \

@@ -286,9 +286,9 @@ void GlslKernel::print(const MoveMatrix& op) {
   const int share = instruction.n / instruction.subgroups * (by_row ? size_of(moved.dtype()) : pitch);
   line("{{");
   locate(op.shared, 16);
-  line("coopMat{}({}, {}, cell + subgroup * {}, {}, gl_CooperativeMatrixLayout{}Major);",
-       moved.is_sum() ? "Store" : "Load", matrix(op.matrix), region_name(op.shared.region),
-       moved.kind == LayoutKind::operand_a ? 0 : share / unit, pitch / unit, by_row ? "Row" : "Column");
+  line("coopMat{}({}, {}, cell + subgroup * {}, {}, gl_CooperativeMatrixLayout{}Major);", op.stores ? "Store" : "Load",
+       matrix(op.matrix), region_name(op.shared.region), moved.kind == LayoutKind::operand_a ? 0 : share / unit,
+       pitch / unit, by_row ? "Row" : "Column");
   line("}}");
 }
 

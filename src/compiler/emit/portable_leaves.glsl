@@ -25,6 +25,7 @@ LEAF int rank_of(float value) {
   return is_nan(value) ? ~0x7fffffff : as_bits(value) ^ ((as_bits(value) >> 31) & 0x7fffffff);
 }
 LEAF float max_real(float a, float b) { return canonical(rank_of(a) < rank_of(b) ? b : a); }
+LEAF float max_or_nan(float a, float b) { return is_nan(a) || is_nan(b) ? as_real(0x7fffffff) : max_real(a, b); }
 
 LEAF int shift_to_nearest_even(int bits, int shift) {
   return shr(int(uint(bits) + uint((1 << (shift - 1)) - 1 + (shr(bits, shift) & 1))), shift);

@@ -71,8 +71,8 @@ std::string leaf_name(const Multiply& op) {
     const auto* shared = std::get_if<SharedOperand>(&operand);
     return shared == nullptr ? 'r' : (shared->transposed ? 't' : 's');
   };
-  return fmt::format("issue_{}_n{}_{}{}", op.instruction->name, op.cols * op.instruction->n, letter(op.a),
-                     letter(op.b));
+  return fmt::format("issue_{}_n{}_{}{}{}", op.instruction->name, op.cols * op.instruction->n, letter(op.a),
+                     letter(op.b), op.from_zero ? "_from_zero" : "");
 }
 
 void Printer::append(const std::string& text) {
@@ -94,6 +94,8 @@ std::string Printer::text(const Expr& expr) const {
     return fmt::format("read_{}({})", samebit::name_of(interface_.tensors[node.value].dtype),
                        element(node.value, node.args));
   }
+  if (node.fn == Fn::real_maximum && node.value == 1)
+    return fmt::format("max_or_nan({}, {})", text(node.args[0]), text(node.args[1]));
   if (widens_upper_f16(node)) return fmt::format("widen_upper_f16({})", text(node.args[0]->args[0]));
   std::array<std::string, 3> args;
   for (std::size_t index = 0; index < node.args.size(); ++index) args.at(index) = text(node.args[index]);
@@ -124,14 +126,17 @@ std::string Printer::word(int array, const Expr& index) const {
 
 std::string Printer::words(const RegisterRef& ref) const { return fmt::format("&{}", word(ref.array, ref.word)); }
 
-std::string Printer::address(const SharedRef& ref) const {
-  const Expr* first = &ref.offset;
+std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
+  const Expr* first = &sum;
   while ((*first)->fn == Fn::add) first = (*first)->args.data();
-  if ((*first)->fn == Fn::base && spellings_.settles) {
-    const Expr rest = substitute(
-        ref.offset, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; });
-    return fmt::format("settled({} + {}) + {}", stage_of(ref), text(*first), text(rest));
-  }
+  if ((*first)->fn != Fn::base) return {std::nullopt, sum};
+  return {*first,
+          substitute(sum, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; })};
+}
+
+std::string Printer::address(const SharedRef& ref) const {
+  if (const auto [start, rest] = split_at_base(ref.offset); start && spellings_.settles)
+    return fmt::format("settled({} + {}) + {}", stage_of(ref), text(*start), text(rest));
   return fmt::format("{} + {}", stage_of(ref), text(ref.offset));
 }
 
@@ -150,9 +155,10 @@ std::string Printer::address(const GlobalRef& ref) const {
 std::string Printer::operand(const MmaOperand& operand) const {
   const auto* shared = std::get_if<SharedOperand>(&operand);
   if (shared == nullptr) return words(std::get<RegisterRef>(operand));
-  return fmt::format("descriptor<{}, {}, {}>({}, {})", shared->swizzle_bytes,
+  const auto [start, rest] = split_at_base(shared->start.offset);
+  return fmt::format("descriptor<{}, {}, {}>({}{}, {})", shared->swizzle_bytes,
                      shared->transposed ? shared->panel_stride : 0, shared->group_stride, stage_of(shared->start),
-                     bare(shared->start.offset));
+                     start ? " + " + text(*start) : "", bare(rest));
 }
 
 void Printer::print_body() {
@@ -250,9 +256,7 @@ void Printer::print(const LoadMatrices& op) {
 }
 
 void Printer::print(const MoveMatrix& op) {
-  const std::optional<OpaqueMatrix>& matrix = kernel_.registers[op.matrix.array].opaque;
-  line("{}_matrix<{}>({}, {});", matrix && matrix->is_sum() ? "store" : "load", op.transposed, words(op.matrix),
-       address(op.shared));
+  line("{}_matrix<{}>({}, {});", op.stores ? "store" : "load", op.transposed, words(op.matrix), address(op.shared));
 }
 
 void Printer::print(const AsyncCopy& op) {

@@ -120,7 +120,7 @@ void Machine::evaluate_claim(Warp& warp, const ir::Node& node, Lanes& result) {
 
 void Machine::evaluate_load(Warp& warp, const ir::Node& node, Lanes& result) {
   const ir::GlobalTensor& tensor = interface_.tensors[node.value];
-  if (!has_data_ && tensor.use == ir::Use::input && tensor.reduction_axis < 0) return result.set(0);
+  if (!has_data_ && tensor.use == ir::Use::input && tensor.reduction_axis < 0 && !tensor.stand_in) return result.set(0);
   GlobalLanes lanes;
   for (std::size_t axis = 0; axis < lanes.coordinates.size(); ++axis) {
     lanes.coordinates[axis].set(0);

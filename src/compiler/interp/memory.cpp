@@ -163,7 +163,7 @@ void Machine::execute(Warp& warp, const ir::MoveMatrix& op) {
   const int lines = op.transposed ? matrix.cols() : matrix.rows();
   for (int line = 0; line < lines; ++line) {
     const int bytes = matrix.rows() * row_bytes / lines;
-    if (matrix.is_sum()) {
+    if (op.stores) {
       ordering_.write(warp.block, region, start + line * pitch, bytes);
     } else {
       ordering_.read(warp.block, region, start + line * pitch, bytes);
@@ -180,7 +180,7 @@ void Machine::execute(Warp& warp, const ir::MoveMatrix& op) {
       std::byte* shared =
           shared_at(warp.block, region, start + (op.transposed ? col * pitch + row * size : row * pitch + col * size));
       std::byte* held = reinterpret_cast<std::byte*>(&registers[byte / 4][lane]) + byte % 4;
-      std::memcpy(matrix.is_sum() ? shared : held, matrix.is_sum() ? held : shared, size);
+      std::memcpy(op.stores ? shared : held, op.stores ? held : shared, size);
     }
   }
 }
@@ -231,9 +231,10 @@ void Machine::move_layer(const ir::TensorCopy& op, const Coordinates& corner, in
       if (row < rows_inside) domain_.store(map.tensor, first, cols_inside, bytes);
       continue;
     }
+    const bool is_inside = first[map.row_axis] >= 0 && row < rows_inside;
     if (row == rows_inside) std::fill(line.begin(), line.end(), 0);
-    if (row < rows_inside) domain_.load(map.tensor, first, cols_inside, bytes);
-    if (row < rows_inside && map.format == Format::tf32 && has_data_) {
+    if (is_inside) domain_.load(map.tensor, first, cols_inside, bytes);
+    if (is_inside && map.format == Format::tf32 && has_data_) {
       for (Word& word : line) word = domain_.widen(DType::f32, Format::tf32, word);
     }
     for (int byte = 0; byte < row_bytes; byte += 16) std::memcpy(chunk_at(byte), bytes + byte, 16);

@@ -158,6 +158,7 @@ void Machine::execute(Warp& warp, const ir::Multiply& op) {
   gather(warp, op, Axis::col, right_);
   Words* sums = operand_registers(warp, op.sum, instruction);
   const int words = ir::sum_words(instruction);
+  if (op.from_zero) std::fill_n(sums, op.rows * op.cols * words, Words{});
   const auto line = [&](const std::vector<Word>& values, int index) {
     return &values[static_cast<std::size_t>(index) * instruction.k];
   };

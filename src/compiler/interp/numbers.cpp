@@ -24,7 +24,7 @@ Word apply_to_lane(Reals reals, Fn fn, int detail, Word first, Word second, Word
     case Fn::real_fma:
       return encode(DType::f32, reals.fma(a, b, float_of(third)));
     case Fn::real_maximum:
-      return encode(DType::f32, maximum(a, b));
+      return encode(DType::f32, detail == 1 && std::isunordered(a, b) ? a + b : maximum(a, b));
     case Fn::canonical:
       return encode(DType::f32, a);
     case Fn::round:

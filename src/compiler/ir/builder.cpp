@@ -76,6 +76,13 @@ void KernelBuilder::when(const Expr& condition, const Body& body, const Body& ot
   add(When{condition, collect(body), collect(otherwise)});
 }
 
+Expr KernelBuilder::define(std::string name, const Expr& value) {
+  if (value->args.empty()) return value;
+  const int id = new_variable(std::move(name));
+  add(Define{id, value});
+  return {Fn::variable, value->type, id};
+}
+
 void KernelBuilder::as_role(const std::string& role, const Body& body) { add(AsRole{role, collect(body)}); }
 
 void KernelBuilder::hold(const Ring& ring, End end, const Body& body) {

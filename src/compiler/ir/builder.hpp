@@ -47,6 +47,7 @@ class KernelBuilder {
   void loop(std::string name, const Expr& count, const std::function<void(const Expr&)>& body, bool unrolled = false);
   void when(
       const Expr& condition, const Body& body, const Body& otherwise = [] {});
+  Expr define(std::string name, const Expr& value);
   void as_role(const std::string& role, const Body& body);
   /// As the ring's producer: acquire, `body`, release.
   void produce(const Ring& ring, const Body& body);

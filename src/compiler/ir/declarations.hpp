@@ -22,6 +22,7 @@ enum class Use : std::uint8_t {
   input,
   output,   ///< Each element is written exactly once.
   scratch,  ///< Written by one kernel for a later one.
+  updated,  ///< Some elements are written, each once, and the rest keep their values.
 };
 
 /// Global memory. Its address and strides are run-time values.
@@ -33,6 +34,9 @@ struct GlobalTensor {
   int contiguous_axis = -1;  ///< The axis whose stride is known to be 1, if any.
   int vector_bytes = 0;      ///< Divides the address, the other strides and the contiguous extent; 0 promises nothing.
   int reduction_axis = -1;   ///< The axis that the Reduction runs along, if any.
+  /// What the verifier reads from integers that steer the kernel: a function of the scalars and of Fn::row, the first
+  /// coordinate. Without it, it reads 0. Bounds are checked for any contents.
+  std::optional<Expr> stand_in;
 
   [[nodiscard]] int vector_width() const {
     return contiguous_axis < 0 ? 1 : std::max(1, vector_bytes / size_of(dtype));

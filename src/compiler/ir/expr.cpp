@@ -92,6 +92,7 @@ Expr select(const Expr& condition, const Expr& yes, const Expr& no) {
 }
 
 Expr fma(const Expr& a, const Expr& b, const Expr& c) { return real_function(Fn::real_fma, {a, b, c}); }
+Expr max_or_nan(const Expr& a, const Expr& b) { return real_function(Fn::real_maximum, {a, b}, 1); }
 Expr canonical(const Expr& value) { return real_function(Fn::canonical, {value}); }
 
 Expr rounded(Format format, const Expr& value) {

@@ -56,12 +56,12 @@ enum class Fn : std::uint8_t {
   real_add,
   real_multiply,
   real_fma,
-  real_maximum,
-  canonical,  ///< Replaces any NaN by the all-ones one.
-  round,      ///< To the format `value`.
-  widen,      ///< The low half of a word, holding the dtype `value`.
-  pack,       ///< Two values rounded to the dtype `value`, the first in the low half.
-  to_real,    ///< The value of an integer of at most 2^24 in magnitude.
+  real_maximum,  ///< A NaN loses; with a `value` of 1, it wins.
+  canonical,     ///< Replaces any NaN by the all-ones one.
+  round,         ///< To the format `value`.
+  widen,         ///< The low half of a word, holding the dtype `value`.
+  pack,          ///< Two values rounded to the dtype `value`, the first in the low half.
+  to_real,       ///< The value of an integer of at most 2^24 in magnitude.
   as_real,
   as_bits,
   operand_at,  ///< args[0], which the author claims to be an operand's element at the k in args[1].
@@ -146,6 +146,7 @@ Expr tiles_of(const Expr& extent, int tile);
 Expr select(const Expr& condition, const Expr& yes, const Expr& no);
 
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
+Expr max_or_nan(const Expr& a, const Expr& b);
 Expr canonical(const Expr& value);
 Expr rounded(Format format, const Expr& value);
 Expr widen(DType dtype, const Expr& word);

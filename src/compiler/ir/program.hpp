@@ -103,11 +103,12 @@ struct LoadMatrices {
   bool transposed = false;
 };
 
-/// Loads one opaque operand from shared memory, or stores one opaque sum there. `shared` is its first element.
+/// Loads one opaque matrix from shared memory, or stores one opaque sum there. `shared` is its first element.
 struct MoveMatrix {
   RegisterRef matrix;
   SharedRef shared;
   bool transposed = false;  ///< Its rows are the region's columns. The rows of an operand lie across K.
+  bool stores = false;
 };
 
 /// cp.async, on Queue::copies.
@@ -133,6 +134,7 @@ struct Multiply {
   RegisterRef sum;
   MmaOperand a, b;
   int rows = 1, cols = 1;
+  bool from_zero = false;  ///< Of an asynchronous instruction: it ignores what the sum held.
 };
 
 enum class Queue : std::uint8_t { copies, products, stores };

@@ -37,6 +37,9 @@ struct GlobalTile {
   int row_axis = 0, col_axis = 1;
   std::optional<Expr> col_end;  ///< Columns from this coordinate on count as outside too.
   int layer_rows = 0;           ///< If not 0, so many rows lie at each coordinate of a tensor's third axis in turn.
+  /// If not 0, the rows are gathered: the origin gives each row's start in terms of Fn::row. In each run of so many,
+  /// the rows follow each other along `row_axis`, which lets TMA take them as one box.
+  int gathered_run = 0;
 };
 
 struct SharedTile {
@@ -71,6 +74,12 @@ struct Loop {
 struct When {
   Expr condition;
   Statements body, otherwise;
+};
+
+/// Names a value for the statements after it, in every role.
+struct Define {
+  int variable = 0;
+  Expr value;
 };
 
 struct AsRole {
@@ -116,6 +125,7 @@ struct Mma {
   FragmentTile sum;
   Tile a, b;
   int depth = 0;
+  bool from_zero = false;  ///< The sum starts at +0, which costs an asynchronous instruction nothing.
 };
 
 /// Waits until at most `pending` of the role's Mma statements are in flight.
@@ -157,7 +167,8 @@ struct PerThread {
 };
 
 struct Statement {
-  std::variant<Loop, When, AsRole, Acquire, Release, Copy, Mma, MmaWait, Map, Reduce, Synchronize, PerThread> kind;
+  std::variant<Loop, When, Define, AsRole, Acquire, Release, Copy, Mma, MmaWait, Map, Reduce, Synchronize, PerThread>
+      kind;
 };
 
 struct KernelSchedule {

@@ -102,7 +102,7 @@ void store_by_tensor_copy(LoweringContext& context, const Registers& from, const
   if (from.fragment.kind != LayoutKind::accumulator || tiling.instruction->unit == MmaUnit::thread ||
       region.dtype != to.tensor.dtype || region.rows != rows * context.role->warps ||
       region.cols != region.panel_cols() || tiling.cols / tiling.warp_cols % region.cols != 0 ||
-      !to.is_contiguous_along(Axis::col) || to.tile.col_end) {
+      !to.is_contiguous_along(Axis::col) || to.tile.col_end || to.tile.gathered_run != 0) {
     refuse(Fault::operand_mismatch, name,
            "staging needs 16 rows for each warp, and one panel that divides its columns");
   }

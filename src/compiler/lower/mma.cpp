@@ -39,8 +39,12 @@ OperandAt shared_operand(LoweringContext& context, const SharedTile& tile, const
           : warp / tiling.warp_rows % tiling.warp_cols * (tiling.cols / tiling.warp_cols);
   const int repeat_rows = side == Axis::row ? instruction.m * tiling.warp_rows : 0;
   return [view, first_row, repeat_rows, k = instruction.k](const Expr& step, const Expr& repeat) {
-    return SharedOperand{view.before_swizzle({first_row + repeat * repeat_rows, step * k}), view.tile.transposed,
-                         view.region.swizzle_bytes, view.region.panel_bytes(), 8 * view.region.pitch()};
+    const Region& of = view.region;
+    SharedRef start = view.before_swizzle({first_row + repeat * repeat_rows, step * k});
+    // With the warpgroup's share apart, its descriptors differ by constants.
+    if (!view.tile.transposed && !view.tile.repeats && !first_row.constant())
+      start.offset = base(first_row * of.pitch()) + view.before_swizzle({repeat * repeat_rows, step * k}).offset;
+    return SharedOperand{start, view.tile.transposed, of.swizzle_bytes, of.panel_bytes(), 8 * of.pitch()};
   };
 }
 
@@ -68,17 +72,22 @@ void lower_mma(LoweringContext& context, const Mma& mma) {
   const int rows = tiling.repeats(Axis::row);
   const int cols = tiling.repeats(Axis::col);
   if (!instruction.is_asynchronous()) {
+    if (mma.from_zero) lower_map(context, Map{mma.sum, {}, real(0)});
     return context.repeat("slab", mma.depth / instruction.k, [&](const Expr& step) {
       context.emit(Multiply{&instruction, {sum.array, 0}, a(step, 0), b(step, 0), rows, cols});
     });
   }
-  context.emit(Fence{FenceKind::mma_registers});
-  context.repeat("slab", mma.depth / instruction.k, [&](const Expr& step) {
+  const auto issue = [&](const Expr& step, bool from_zero) {
     context.repeat("band", rows, [&](const Expr& repeat) {
-      context.emit(Multiply{
-          &instruction, {sum.array, repeat * (cols * sum_words(instruction))}, a(step, repeat), b(step, 0), 1, cols});
+      const RegisterRef band{sum.array, repeat * (cols * sum_words(instruction))};
+      context.emit(Multiply{&instruction, band, a(step, repeat), b(step, 0), 1, cols, from_zero});
     });
-  });
+  };
+  context.emit(Fence{FenceKind::mma_registers});
+  const int first = mma.from_zero ? 1 : 0;
+  if (mma.from_zero) issue(0, true);
+  if (const int rest = mma.depth / instruction.k - first; rest > 0)
+    context.repeat("slab", rest, [&](const Expr& step) { issue(step + first, false); });
   context.emit(Commit{Queue::products});
 }
 

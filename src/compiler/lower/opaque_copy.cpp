@@ -19,6 +19,14 @@ int count_matrices(const Registers& registers) {
   return registers.layout.size() / extent_of(matrix_of(registers).layout().elements);
 }
 
+void move_matrices(LoweringContext& context, const Registers& registers, const SharedTile& tile, bool stores) {
+  const SharedView view(context, tile);
+  context.repeat("matrix", count_matrices(registers), [&](const Expr& index) {
+    const RegisterRef matrix{registers.array, index * matrix_of(registers).words()};
+    context.emit(MoveMatrix{matrix, view.at(corner_of(registers, index)), tile.transposed, stores});
+  });
+}
+
 /// Reads each lane's run of the matrix that its warp has staged, applies the copy's value, and stores the run.
 void store_staged_run(LoweringContext& context, const OpaqueMatrix& matrix, int array, const SharedView& staging,
                       const GlobalView& to, const Copy& copy, const Position<Expr>& corner) {
@@ -53,21 +61,18 @@ void store_staged_run(LoweringContext& context, const OpaqueMatrix& matrix, int 
 
 void lower_opaque_load(LoweringContext& context, const Registers& to, const Tile& from) {
   const auto* tile = std::get_if<SharedTile>(&from);
-  if (tile == nullptr || matrix_of(to).is_sum()) {
-    refuse(Fault::operand_mismatch, to.fragment.name, "an opaque fragment is loaded as an operand, from shared memory");
-  }
-  const SharedView view(context, *tile);
-  context.regions[view.id].read_by_threads = true;
-  context.repeat("matrix", count_matrices(to), [&](const Expr& index) {
-    context.emit(
-        MoveMatrix{{to.array, index * matrix_of(to).words()}, view.at(corner_of(to, index)), tile->transposed});
-  });
+  if (tile == nullptr)
+    refuse(Fault::operand_mismatch, to.fragment.name, "an opaque fragment is loaded from shared memory");
+  context.regions[context.region_id(tile->region)].read_by_threads = true;
+  move_matrices(context, to, *tile, /*stores=*/false);
 }
 
 // One matrix at a time, so that the staging region takes little from the operands' share of shared memory.
 void lower_opaque_store(LoweringContext& context, const Registers& from, const Copy& copy) {
   const OpaqueMatrix matrix = matrix_of(from);
   const int warps = from.fragment.tiling.warps();
+  if (const auto* shared = std::get_if<SharedTile>(&copy.to); shared != nullptr && matrix.is_sum() && !copy.value)
+    return move_matrices(context, from, *shared, /*stores=*/true);
   const auto* global = std::get_if<GlobalTile>(&copy.to);
   if (global == nullptr || !matrix.is_sum() || copy.staging.empty() || copy.engine != Engine::threads ||
       (copy.value && (*copy.value)->type != Type::f32)) {
@@ -84,7 +89,9 @@ void lower_opaque_store(LoweringContext& context, const Registers& from, const C
   const Barrier barrier{context.target.has_warp_scope() || context.role->warps == 1 ? Scope::warp : Scope::block};
   const int count = count_matrices(from);
   context.repeat("matrix", count, [&](const Expr& index) {
-    context.when(holds, [&] { context.emit(MoveMatrix{{from.array, index * matrix.words()}, staging.at({})}); });
+    context.when(holds, [&] {
+      context.emit(MoveMatrix{{from.array, index * matrix.words()}, staging.at({}), false, true});
+    });
     context.emit(barrier);
     context.when(holds, [&] { store_staged_run(context, matrix, array, staging, to, copy, corner_of(from, index)); });
     if (count > 1 || context.source.work.persistent) context.emit(barrier);

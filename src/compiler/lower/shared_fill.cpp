@@ -65,7 +65,11 @@ void fill_by_tensor_copy(LoweringContext& context, const SharedView& to, const G
   if (from.tile.col_end) refuse(Fault::operand_mismatch, region.name, "TMA stops only at the end of a tensor");
 
   const int shares = copy.multicast ? context.source.work.cluster : 1;
-  const int boxes = from.tile.layer_rows != 0 ? 1 : ceil_div(region.rows / shares, max_box_rows);
+  const int run = from.tile.gathered_run;
+  if (run != 0 && (to.tile.transposed || region.rows / shares % run != 0)) {
+    refuse(Fault::operand_mismatch, region.name, "TMA gathers whole runs of the region's own rows");
+  }
+  const int boxes = from.tile.layer_rows != 0 ? 1 : ceil_div(region.rows / shares, run != 0 ? run : max_box_rows);
   if (boxes == 0 || region.rows % (shares * boxes * (from.tile.layer_rows != 0 ? from.tile.layer_rows : 8)) != 0) {
     refuse(Fault::operand_mismatch, region.name, "{} rows do not split into {} shares of whole 8-row groups",
            region.rows, shares);

@@ -53,6 +53,8 @@ void PipelineLowering::loop(const Loop& statement) {
 
 void PipelineLowering::lower(const Statement& statement) {
   if (const auto* repeated = std::get_if<Loop>(&statement.kind)) return loop(*repeated);
+  if (const auto* named = std::get_if<Define>(&statement.kind))
+    return context_.emit(Let{named->variable, named->value});
   if (const auto* branch = std::get_if<When>(&statement.kind)) {
     If op{branch->condition, context_.collect([&] { lower(branch->body); }),
           context_.collect([&] { lower(branch->otherwise); })};

@@ -31,17 +31,26 @@ GlobalView::GlobalView(const LoweringContext& context, const GlobalTile& tile)
   const std::size_t rank = tensor.extents.size();
   if (tile.origin.size() != rank || static_cast<std::size_t>(tile.row_axis) >= rank ||
       static_cast<std::size_t>(tile.col_axis) >= rank || tile.row_axis == tile.col_axis ||
-      (tile.layer_rows != 0 && rank != 3)) {
+      (tile.layer_rows != 0 && (rank != 3 || tile.gathered_run != 0))) {
     refuse(Fault::malformed, tensor.name, "a tile needs an origin on all {} axes, and two of them to lie along", rank);
   }
 }
 
-int GlobalView::width_along(Axis axis) const { return is_contiguous_along(axis) ? tensor.vector_width() : 1; }
+int GlobalView::width_along(Axis axis) const {
+  return is_contiguous_along(axis) && (axis == Axis::col || tile.gathered_run == 0) ? tensor.vector_width() : 1;
+}
 
 GlobalRef GlobalView::at(const Position<Expr>& position) const {
   GlobalRef ref{id, tile.origin, tensor.extents};
   const int rows = tile.layer_rows;
-  ref.coordinates[tile.row_axis] = ref.coordinates[tile.row_axis] + (rows == 0 ? position.row : position.row % rows);
+  if (tile.gathered_run == 0) {
+    ref.coordinates[tile.row_axis] = ref.coordinates[tile.row_axis] + (rows == 0 ? position.row : position.row % rows);
+  } else {
+    const auto this_row = [&](const Node& node) {
+      return node.fn == Fn::row ? std::optional(position.row) : std::nullopt;
+    };
+    for (Expr& coordinate : ref.coordinates) coordinate = substitute(coordinate, this_row);
+  }
   if (rows != 0) {
     Expr& layer = ref.coordinates[3 - tile.row_axis - tile.col_axis];
     layer = layer + position.row / rows;

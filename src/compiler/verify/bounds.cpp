@@ -200,9 +200,11 @@ class BoundsCheck {
       check(branch->otherwise, warps_);
     } else if (const auto* copy = std::get_if<TensorCopy>(&op.kind)) {
       const GlobalTensor& tensor = interface_.tensors[kernel_.tensor_maps[copy->map].tensor];
-      // TMA stops at the extents by itself.
-      for (std::size_t axis = 0; axis < tensor.extents.size(); ++axis)
-        check_coordinate(tensor, axis, copy->coordinates[axis], true);
+      // TMA stops at the extents by itself, and loads zeros for rows before the first.
+      for (int axis = 0; axis < std::ssize(tensor.extents); ++axis) {
+        if (!copy->barrier || axis != kernel_.tensor_maps[copy->map].row_axis)
+          check_coordinate(tensor, axis, copy->coordinates[axis], true);
+      }
     }
   }
 

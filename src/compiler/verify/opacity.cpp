@@ -46,6 +46,8 @@ class OpacityCheck {
     if (!matrix || matrix->dtype() != region.dtype || region.swizzle_bytes != 0 || region.pitch() % 16 != 0) {
       report(op.matrix.array,
              "an opaque matrix moves to or from a region of its type, unswizzled, in rows of whole 16-byte vectors");
+    } else if (op.stores && !matrix->is_sum()) {
+      report(op.matrix.array, "of opaque matrices, only a sum can be stored");
     }
   }
 

@@ -78,6 +78,7 @@ class OperandCheck {
     const RegisterArray& sum = kernel_.registers[op.sum.array];
     const bool is_one_issue = op.rows == 1 && op.cols * instruction.n <= instruction.max_n;
     if ((sum.type == Type::i32) != instruction.is_integer() || op.rows < 1 || op.cols < 1 ||
+        (op.from_zero && !instruction.is_asynchronous()) ||
         (instruction.is_asynchronous() && (!is_one_issue || !std::holds_alternative<SharedOperand>(op.b)))) {
       findings_.add(Fault::operand_mismatch, sum.name, "{} cannot add {} x {} outputs into it", instruction.name,
                     op.rows * instruction.m, op.cols * instruction.n);

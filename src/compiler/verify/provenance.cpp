@@ -36,7 +36,7 @@ bool is_sum(Word tag) { return tag >= sum_flag && tag != unwritten; }
 class Provenance : public interp::Domain {
  public:
   Provenance(const Interface& interface, const Scalars& scalars, Findings& findings, bool whole_tiles)
-      : interface_(interface), findings_(findings), whole_tiles_(whole_tiles) {
+      : interface_(interface), scalars_(scalars), findings_(findings), whole_tiles_(whole_tiles) {
     if (interface.reduction) {
       k_ = evaluate(interface.reduction->extent, scalars.data());
       piece_ = std::max(1, static_cast<int>(piece_length(k_, evaluate(interface.reduction->pieces, scalars.data()))));
@@ -50,6 +50,12 @@ class Provenance : public interp::Domain {
   void load(int id, const Coordinates& first, int count, std::byte* to) override {
     const GlobalTensor& tensor = interface_.tensors[id];
     if (tensor.use != Use::input) return load_written(id, first, count, to);
+    if (tensor.stand_in) {
+      const auto at = [&](const Node& node) {
+        return node.fn == Fn::row ? std::optional<Expr>(first[0]) : std::nullopt;
+      };
+      return write_run<Word>(to, count, evaluate(substitute(*tensor.stand_in, at), scalars_.data()), 0);
+    }
     const bool is_operand = interface_.reduction && tensor.reduction_axis >= 0;
     const Word tag = is_operand ? 1 + first[tensor.reduction_axis] : 0;
     const Word step = is_operand && tensor.reduction_axis == tensor.contiguous_axis ? 1 : 0;
@@ -232,6 +238,7 @@ class Provenance : public interp::Domain {
   }
 
   const Interface& interface_;
+  const Scalars& scalars_;
   Findings& findings_;
   const bool whole_tiles_;
   int k_ = 0, piece_ = 1;
