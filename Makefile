@@ -71,6 +71,7 @@ format: $(VENV)/installed
 bench: everything
 	$(BUILD)/bench/cpu_bench
 	$(BUILD)/bench/cpu_weights_bench
+	$(BUILD)/bench/cpu_attention_bench
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
 	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in attention packed rows; do \
 		python3 bench/torch/$$name.py $(BUILD)/bench/torch/libpeer_$$name.so || exit; done; \

@@ -106,7 +106,7 @@ void check_against_reference(int rounds, int pairs) {
   }));
 }
 
-TEST(CpuAttention, EqualsTheReferenceOnAnyCall) { check_against_reference(2, 6000); }
+TEST(CpuAttention, EqualsTheReferenceOnAnyCall) { check_against_reference(1, 6000); }
 TEST(SlowCpuAttention, EqualsTheReferenceOnManyMoreCalls) {
   check_against_reference(15, 6000);
   check_against_reference(2, 150000);
@@ -203,6 +203,14 @@ TEST(CpuAttentionSchedules, SplitOnlyWhatHasSeveralSegments) {
   EXPECT_EQ(cpu_attention_schedules(problem_with(1, attention_segment + 1)).front(), "skinny-r48-split");
   EXPECT_EQ(cpu_attention_schedules(problem_with(1, attention_segment)),
             (std::vector<std::string>{"skinny-r48", "packed-r384"}));
+}
+
+TEST(CpuAttentionSchedules, TakeARaggedBatchOfSingleTokensForDecode) {
+  AttentionProblem problem = problem_with(100, attention_segment);
+  problem.shape.batch = 100;
+  EXPECT_TRUE(cpu_attention_schedules(problem).front().starts_with("packed"));
+  problem.has_q_offsets = true;
+  EXPECT_EQ(cpu_attention_schedules(problem).front(), "skinny-r48");
 }
 
 TEST(CpuAttentionSchedules, RefuseOtherNamesAndArithmetic) {

@@ -41,9 +41,10 @@ struct AttentionKernels {
   /// As `pack_panels`, of [head_size, attention_block] for keys, and of its transpose for values.
   int (*pack_keys)(const CachedBlock& keys, const CachedBlock& next, float* to);
   int (*pack_values)(const CachedBlock& values, const CachedBlock& next, float* to);
-  /// As `multiply_skinny`, by the same matrices.
-  void (*multiply_keys)(Rows queries, int rows, const CachedBlock& keys, const CachedBlock& next, Rows scores);
-  void (*multiply_values)(Rows weights, int rows, const CachedBlock& values, const CachedBlock& next, Rows sums);
+  /// As `multiply_skinny`, by the same matrices. Rows of queries, scores and weights are `packed_pitch` apart.
+  void (*multiply_keys)(float* queries, int rows, const CachedBlock& keys, const CachedBlock& next, float* scores);
+  void (*multiply_values)(const float* weights, int rows, const CachedBlock& values, const CachedBlock& next,
+                          Rows sums);
 
   // The rest run under `Flushing(unit_flushes)`.
 

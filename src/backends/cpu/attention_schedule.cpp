@@ -17,19 +17,26 @@ bool can_be_skinny(const AttentionProblem& problem) {
 // That share one head of one sequence's cache.
 std::int64_t rows_of(const AttentionShape& shape) { return std::max<std::int64_t>(shape.queries * shape.group(), 1); }
 
+// A ragged batch is often all decode, although one sequence might have had all its tokens.
+std::int64_t mean_rows_of(const AttentionProblem& problem) {
+  const AttentionShape& shape = problem.shape;
+  if (!problem.has_q_offsets || shape.batch == 0) return rows_of(shape);
+  return std::min(rows_of(shape), ceil_div(shape.tokens * shape.group(), shape.batch));
+}
+
 bool sees_several_segments(const AttentionShape& shape) {
   return std::min(shape.capacity(), shape.back + shape.ahead + shape.queries) > attention_segment;
 }
 
 AttentionSchedule default_schedule(const AttentionProblem& problem) {
   const AttentionShape& shape = problem.shape;
+  const bool is_skinny = can_be_skinny(problem) && mean_rows_of(problem) <= 12;
+  if (is_skinny || rows_of(shape) <= strip_rows) return {is_skinny, strip_rows, sees_several_segments(shape)};
+
   const std::int64_t all_rows = (problem.has_q_offsets ? 1 : shape.batch) * shape.tokens * shape.heads;
   // Enough that the threads finish together, although causal tiles differ in length.
   const int threads = this_machine().threads;
   const int wanted_tasks = threads == 1 ? 1 : 4 * threads;
-  if (rows_of(shape) <= strip_rows) {
-    return {can_be_skinny(problem) && rows_of(shape) <= 12, strip_rows, sees_several_segments(shape)};
-  }
   // A tile's queries and sums stay in the second-level cache.
   const auto fitting = static_cast<std::int64_t>(cache_sizes().second_level / (4 * sizeof(float) * shape.head_size));
   int rows = 8 * strip_rows;
@@ -68,9 +75,9 @@ std::vector<std::string> cpu_attention_schedules(const AttentionProblem& problem
     if (std::none_of(schedules.begin(), schedules.end(), runs_alike)) schedules.push_back(schedule);
   };
   for (const int strips : {8, 4, 16, 2, 1}) add({false, strips * strip_rows, false});
-  const bool may_split = rows <= 8 * strip_rows && cpu::sees_several_segments(problem.shape);
+  const bool may_split = cpu::mean_rows_of(problem) <= 8 * strip_rows && cpu::sees_several_segments(problem.shape);
   if (may_split) add({false, strip_rows, true});
-  if (rows <= strip_rows && cpu::can_be_skinny(problem)) {
+  if (cpu::mean_rows_of(problem) <= strip_rows && cpu::can_be_skinny(problem)) {
     add({true, strip_rows, false});
     if (may_split) add({true, strip_rows, true});
   }

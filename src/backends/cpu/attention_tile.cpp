@@ -221,12 +221,12 @@ class SegmentRun {
     for (int row = 0; row < tile_.rows; ++row) std::fill_n(weights_.row(row), attention_block, 0.0F);
     {
       const Flushing flushing(products_flush());
-      kernels_.attention->multiply_keys(queries_, tile_.rows, keys, values, weights_);
+      kernels_.attention->multiply_keys(queries_.data, tile_.rows, keys, values, weights_.data);
     }
     weigh(0, first, segment);
     const CachedBlock next = cached(call_.k, first + attention_block);
     const Flushing flushing(products_flush());
-    kernels_.attention->multiply_values(weights_, tile_.rows, values, next, segment.rows());
+    kernels_.attention->multiply_values(weights_.data, tile_.rows, values, next, segment.rows());
     return next;
   }
 
