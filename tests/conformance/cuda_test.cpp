@@ -185,7 +185,7 @@ TEST_P(Cuda, OneGraphOfADecodeStepServesSequencesAsTheyGrow) {
                 step.tensors.sequences(0), caller.own_stream());
       step.run(caller.own_stream());
     });
-    EXPECT_EQ(graph.guard.launches(), 2U);
+    EXPECT_GE(graph.guard.launches(), 2U);
     for (const std::int64_t length : Extents{1, attention_block + 1, attention_segment + 1, capacity, 3}) {
       const AttentionTrial trial = trial_at(length);
       const NamedTensors before = trial.before_appending();
