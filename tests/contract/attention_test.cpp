@@ -234,7 +234,7 @@ class SameQuery : public testing::TestWithParam<Arithmetic> {
  protected:
   static constexpr int position = three_segments - 1;
   // The window starts inside a block of the first segment.
-  static constexpr int first_seen = attention_segment - attention_block - 5;
+  static constexpr int first_seen = attention_segment - attention_block / 2 - 5;
 
   [[nodiscard]] static AttentionRecipe alone() {
     return {.sequences = {{position + 1}},

@@ -80,16 +80,16 @@ void AttentionInputs::make_integers() {
 
 // The memory ends with the last element, so that a sanitizer sees any read past it.
 void AttentionInputs::make(Role role, const std::array<std::int64_t, 4>& extents) {
-  const auto sometimes = [&] { return recipe_.layout != 0 && next_random(layout_state_) % 4 == 0; };
+  const auto one_in = [&](unsigned count) { return recipe_.layout != 0 && next_random(layout_state_) % count == 0; };
   std::array axes{3, 2, 1, 0};
-  if (sometimes()) std::swap(axes[1], axes[2]);
-  if (sometimes()) shuffle(axes, layout_state_);
+  if (one_in(4)) std::swap(axes[1], axes[2]);
+  if (one_in(4)) shuffle(axes, layout_state_);
   AttentionView& view = views_.at(static_cast<int>(role));
   std::int64_t size = 1, origin = 0;
   for (const int axis : axes) {
-    const std::int64_t stride = size + (sometimes() ? 1 : 0);
+    const std::int64_t stride = size + (one_in(4) ? 1 : 0);
     const std::int64_t span = stride * std::max<std::int64_t>(extents.at(axis) - 1, 0);
-    const bool is_flipped = sometimes() && sometimes();
+    const bool is_flipped = one_in(16);
     view.strides.at(axis) = is_flipped ? -stride : stride;
     origin += is_flipped ? span : 0;
     size += span;
