@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "conformance/attention.hpp"
+#include "support/errors.hpp"
 #include "trace/traced.hpp"
 
 namespace samebit::test {
@@ -179,6 +180,36 @@ TEST_P(AppendKv, ARecordedCallReplaysOnTheCpu) {
   EXPECT_EQ(report.replayed, 1);
   EXPECT_GT(report.compared_elements, 0);
   EXPECT_FALSE(report.mismatch);
+}
+
+TEST_P(AppendKv, ATraceHashesTheNewTokensAndNothingElseOfTheCache) {
+  const auto hash_of = [&](Unused unused, Values values) {
+    const Appending call(device(),
+                         {.sequences = ragged, .values = values, .page_size = 16, .packed = true, .unused = unused});
+    const TemporaryFolder folder;
+    Recorder recorder(folder.path() / "trace");
+    call.run();
+    recorder.finish();
+    return Traced(folder.path() / "trace").calls.at(0).find_tensor("v_cache")->contents.value();
+  };
+  EXPECT_EQ(hash_of(Unused::nan, Values::ordinary), hash_of(Unused::huge, Values::ordinary));
+  EXPECT_NE(hash_of(Unused::nan, Values::ordinary), hash_of(Unused::nan, Values::wide));
+}
+
+TEST_P(AppendKv, AFrozenDeviceNeedsAnEarlierCallWithItsStore) {
+  const TemporaryFolder store;
+  const Device frozen(device().name(), {.store = store.path(), .mode = Mode::frozen});
+  const Device other(device().name(), {.store = store.path(), .mode = Mode::off});
+  const AttentionCase spec{.sequences = ragged, .page_size = 16, .packed = true};
+  const Appending call(frozen, spec);
+  if (backend().compiles()) {
+    EXPECT_TRUE(fails_with(ErrorKind::unsupported, "make the call once", [&] { call.run(); }));
+  }
+  const Appending earlier(other, spec);
+  earlier.run();
+  synchronize(other);
+  call.run();
+  EXPECT_EQ(call.placed.difference(call.by_reference()), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, AppendKv,
