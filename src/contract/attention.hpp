@@ -62,7 +62,7 @@ struct AttentionCall {
   std::optional<AttentionView> kv_lens;     ///< [batch]: the slot after the last.
   std::optional<AttentionView> page_table;  ///< [batch, pages_each]
   float scale = 1;
-  Arithmetic arithmetic;  ///< Of both products, in one piece.
+  Arithmetic arithmetic;  ///< Of both products. Its k_pieces is 1.
 };
 
 /// A call without its addresses, strides and scale: all that decides which schedules are legal.
@@ -81,6 +81,11 @@ AttentionProblem problem_of(const AttentionCall& call);
 /// What a weight is rounded to before it multiplies a value.
 constexpr Format weight_format(DType dtype, const Arithmetic& arithmetic) {
   return arithmetic.operands == Format::f32 ? format_of(dtype) : arithmetic.operands;
+}
+
+/// The `k_pieces` of a score. In f32, one chain's rounding errors would outweigh all the others.
+constexpr int score_pieces(DType dtype, const Arithmetic& arithmetic) {
+  return weight_format(dtype, arithmetic) == Format::f32 ? 2 : 1;
 }
 
 /// Slots of one sequence. It is empty unless `begin` is below `end`.

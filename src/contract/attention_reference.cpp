@@ -67,8 +67,10 @@ class Query {
     return head_at(cache, sequence_.offset_of(cache, slot, kv_head_));
   }
 
-  [[nodiscard]] float chain(Real sum, const float* a, const float* b, int count) const {
-    return accumulate(call_.arithmetic.contract, call_.arithmetic.operands, sum.value, a, b, count);
+  [[nodiscard]] float score(const std::vector<float>& key) const {
+    Arithmetic arithmetic = call_.arithmetic;
+    arithmetic.k_pieces = score_pieces(call_.dtype, arithmetic);
+    return dot(arithmetic, q_.data(), key.data(), size_);
   }
 
   [[nodiscard]] Partial segment(std::int64_t first) const {
@@ -90,7 +92,7 @@ class Query {
     const Real last_peak = partial.peak;
     for (int key = 0; key < attention_block; ++key) {
       if (!sees(first + key)) continue;
-      scores.at(key) = chain(0, q_.data(), cached(call_.k, first + key).data(), size_);
+      scores.at(key) = score(cached(call_.k, first + key));
       partial.peak = scalar::larger(partial.peak, scores.at(key));
     }
     const Real decay = weight_of(last_peak, partial.peak, sharpness_);
@@ -107,7 +109,8 @@ class Query {
     }
     for (int channel = 0; channel < size_; ++channel) {
       Real& sum = partial.channels[channel];
-      sum = chain(sum * decay, weights.data(), values[channel].data(), attention_block);
+      sum = accumulate(call_.arithmetic.contract, call_.arithmetic.operands, (sum * decay).value, weights.data(),
+                       values[channel].data(), attention_block);
     }
   }
 

@@ -54,8 +54,8 @@ int words_of(const ir::Tiling& tiling) { return tiling.rows * tiling.cols / (til
 
 std::string refusal_of_sliced(const AttentionDesign& design) {
   const AttentionConfig& config = design.config;
-  if (config.slice % 16 != 0 || design.problem.shape.head_size % config.slice != 0)
-    return "a slice is a multiple of 16 channels that divides the head";
+  if (config.slice % 16 != 0 || design.problem.shape.head_size % config.slice != 0 || design.piece % config.slice != 0)
+    return "a slice is a multiple of 16 channels that divides the head, and in f32 each of its two pieces";
   return config.rows * attention_strands > design.threads() ? "a sliced schedule needs four threads for each row" : "";
 }
 
@@ -89,7 +89,9 @@ AttentionDesign::AttentionDesign(const AttentionProblem& problem, const Attentio
       own_sums(config.family == coop ? by_threads(config, problem.shape.head_size, 4) : sums),
       value_rows(attention_block),
       box_rows(
-          static_cast<int>(problem.is_paged ? std::gcd(problem.shape.page_size, attention_block) : attention_block)) {
+          static_cast<int>(problem.is_paged ? std::gcd(problem.shape.page_size, attention_block) : attention_block)),
+      piece(
+          static_cast<int>(piece_length(problem.shape.head_size, score_pieces(problem.dtype(), problem.arithmetic)))) {
   if (instruction == nullptr) return;
   const int head = problem.shape.head_size, rows = config.rows, stages = config.stages;
   const DType dtype = storage_of(instruction->operands);
@@ -131,8 +133,9 @@ int AttentionDesign::registers() const {
   };
   count += in_transit(problem.q, config.rows * config.slice) + in_transit(problem.k, attention_block * config.slice) +
            in_transit(problem.v, value_rows * head);
-  return count + (config.family == coop ? of_sums : 0) + attention_block / attention_strands +
-         8 * own_sums.repeats(Axis::row) + (attention_block + head) / config.warps_across / 4 + 32;
+  return count + (config.family == coop ? of_sums : 0) + (piece < head ? of_scores : 0) +
+         attention_block / attention_strands + 8 * own_sums.repeats(Axis::row) +
+         (attention_block + head) / config.warps_across / 4 + 32;
 }
 
 int AttentionDesign::moved_registers() const {

@@ -36,6 +36,7 @@ struct AttentionDesign {
   ir::Tiling own_sums;      ///< How threads hold the second one's result: as `sums`, unless that is opaque.
   int value_rows;           ///< The keys whose values arrive together.
   int box_rows;             ///< The keys that TMA loads at once.
+  int piece;                ///< The channels of a score's first chain.
   // Those that the schedule does not have are empty.
   ir::Region queries, keys, values;
   ir::Region parked_total;

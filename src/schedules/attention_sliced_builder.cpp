@@ -89,6 +89,10 @@ class SlicedKernel {
 
   void multiply_keys(const Expr& step) {
     const AttentionProblem& problem = design_.problem;
+    const bool has_two_pieces = design_.piece < problem.shape.head_size;
+    FragmentTile first_piece;
+    if (has_two_pieces)
+      first_piece = kernel_.fragment("first_piece", DType::f32, LayoutKind::accumulator, design_.scores);
     kernel_.fill(scores_, 0);
     kernel_.loop("slice", problem.shape.head_size / config_.slice, [&](const Expr& slice) {
       kernel_.produce(key_ring_, [&] {
@@ -96,7 +100,14 @@ class SlicedKernel {
         fill(keys_, place_.cache_tile("k", step, 0, slice * config_.slice), problem.k);
       });
       kernel_.consume(key_ring_, [&] { multiply(scores_, design_.scores, queries_, keys_, config_.slice); });
+      if (!has_two_pieces) return;
+      kernel_.when(equal((slice + 1) * config_.slice, design_.piece), [&] {
+        kernel_.map(first_piece, {scores_}, [](const Element& element) { return element[0]; });
+        kernel_.fill(scores_, 0);
+      });
     });
+    if (has_two_pieces)
+      kernel_.map(scores_, {first_piece, scores_}, [](const Element& element) { return element[0] + element[1]; });
     kernel_.add(Copy{passed_scores_, scores_});
   }
 

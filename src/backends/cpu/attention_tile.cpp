@@ -23,7 +23,7 @@ alignas(64) constexpr std::array<float, max_head_size> zero_head{};
 
 // A row of queries or of weights has room for its powers in its second half.
 constexpr int row_powers_offset = max_packed_depth / 2;
-static_assert(max_head_size <= row_powers_offset && attention_block <= row_powers_offset);
+static_assert(max_head_size <= row_powers_offset && 2 * attention_block <= row_powers_offset);
 
 void* address_in(const AttentionView& view, DType dtype, std::int64_t offset) {
   return static_cast<std::byte*>(view.data) + offset * size_of(dtype);
@@ -103,6 +103,8 @@ class SegmentRun {
     float* values;
     float* powers;
     PowerRange range;
+
+    [[nodiscard]] Packed from(int offset) const { return {values + offset, powers + offset, range}; }
   };
 
   void lay_out_scratch() {
@@ -215,14 +217,38 @@ class SegmentRun {
 
   [[nodiscard]] bool products_flush() const { return call_.arithmetic.contract == Contract::fma_ftz; }
 
+  // The channels of each piece of a score. A second piece's sums lie beside the first's.
+  [[nodiscard]] int first_of(int piece) const {
+    return std::min(piece * static_cast<int>(piece_length(head_size_, pieces_)), head_size_);
+  }
+  [[nodiscard]] int depth_of(int piece) const { return first_of(piece + 1) - first_of(piece); }
+  [[nodiscard]] Rows scores_of(int piece) const {
+    return {weights_.data + std::ptrdiff_t{piece} * attention_block, weights_.pitch};
+  }
+
+  [[nodiscard]] CachedBlock piece_of(CachedBlock block, int piece) const {
+    const int skipped = first_of(piece) * size_of(block.dtype);
+    for (const void*& head : block.heads) head = static_cast<const std::byte*>(head) + skipped;
+    block.head_size = depth_of(piece);
+    return block;
+  }
+
+  void add_pieces(int rows) const {
+    if (pieces_ == 1) return;
+    const Flushing flushing(products_flush());
+    for (int row = 0; row < rows; ++row) kernels_.add(scores_of(1).row(row), weights_.row(row), attention_block);
+  }
+
   // These two return the next block's keys, which they have prefetched.
   [[nodiscard]] CachedBlock add_block_in_place(std::int64_t first, const CachedBlock& keys, Partials segment) const {
     const CachedBlock values = cached(call_.v, first);
-    for (int row = 0; row < tile_.rows; ++row) std::fill_n(weights_.row(row), attention_block, 0.0F);
-    {
+    for (int row = 0; row < tile_.rows; ++row) std::fill_n(weights_.row(row), pieces_ * attention_block, 0.0F);
+    for (int piece = 0; piece < pieces_; ++piece) {
       const Flushing flushing(products_flush());
-      kernels_.attention->multiply_keys(queries_.data, tile_.rows, keys, values, weights_.data);
+      kernels_.attention->multiply_keys(queries_.data + first_of(piece), tile_.rows, piece_of(keys, piece),
+                                        piece_of(values, piece), scores_of(piece).data);
     }
+    add_pieces(tile_.rows);
     weigh(0, first, segment);
     const CachedBlock next = cached(call_.k, first + attention_block);
     const Flushing flushing(products_flush());
@@ -232,7 +258,10 @@ class SegmentRun {
 
   [[nodiscard]] CachedBlock add_packed_block(std::int64_t first, const CachedBlock& keys, Partials segment) const {
     const CachedBlock values = cached(call_.v, first);
-    const int key_floats = kernels_.attention->pack_keys(keys, values, key_panels_);
+    int key_floats = 0;
+    for (int piece = 0; piece < pieces_; ++piece)
+      key_floats +=
+          kernels_.attention->pack_keys(piece_of(keys, piece), piece_of(values, piece), key_panels_ + key_floats);
     const CachedBlock next = cached(call_.k, first + attention_block);
     const int value_floats = kernels_.attention->pack_values(values, next, value_panels_);
     const Packed packed_keys = packed_panels(key_panels_, key_floats);
@@ -241,8 +270,15 @@ class SegmentRun {
       if (!sees_some(strip, first)) continue;
       const int rows = rows_in(strip);
       const Partials sums = segment.from(strip * strip_rows);
-      multiply(query_strips_[strip], packed_keys,
-               {.sums = weights_, .rows = rows, .cols = attention_block, .depth = head_size_, .from_zero = true});
+      for (int piece = 0; piece < pieces_; ++piece) {
+        multiply(query_strips_[strip].from(first_of(piece)), packed_keys.from(first_of(piece) * attention_block),
+                 {.sums = scores_of(piece),
+                  .rows = rows,
+                  .cols = attention_block,
+                  .depth = depth_of(piece),
+                  .from_zero = true});
+      }
+      add_pieces(rows);
       weigh(strip, first, sums);
       multiply(packed_rows(weights_.data, rows, attention_block), packed_values,
                {.sums = sums.rows(), .rows = rows, .cols = head_size_, .depth = attention_block, .from_zero = false});
@@ -265,6 +301,7 @@ class SegmentRun {
   QueryTile tile_;
   TileKeys keys_;
   int head_size_, strips_;
+  int pieces_ = score_pieces(call_.dtype, call_.arithmetic);
   std::optional<MatrixUnit> unit_;
   std::array<Packed, max_attention_rows / strip_rows> query_strips_{};
 
