@@ -69,21 +69,10 @@ AppendCall plan(const AppendArguments& arguments) {
 unsigned check_memory(Context& context, const AppendArguments& arguments, Stream stream) {
   const auto tensors = arguments.tensors();
   std::array<const void*, tensors.size()> addresses{};
-  std::array<ByteRange, tensors.size()> spans;
-  for (std::size_t id = 0; id < tensors.size(); ++id) {
-    const auto& [name, tensor] = tensors.at(id);
-    if (tensor == nullptr) continue;
-    checks.present(name, *tensor, {});
-    addresses.at(id) = tensor->data();
-    spans.at(id) = span_of(*tensor);
-    if (id < AppendArguments::input_count) continue;
-    checks.writable(name, *tensor);
-    for (std::size_t before = 0; before < id; ++before) {
-      if (!spans.at(id).meets(spans.at(before))) continue;
-      const NamedArgument& other = tensors.at(before);
-      checks.no_overlap(overlap(*tensor, *other.tensor), name, other.name, "give each cache elements of its own");
-    }
-  }
+  check_apart(checks.op, tensors, AppendArguments::input_count, {}, "give each cache elements of its own");
+  std::ranges::transform(tensors, addresses.begin(), [](const NamedArgument& each) {
+    return each.tensor != nullptr ? each.tensor->data() : nullptr;
+  });
   return context.backend().locate(addresses, stream);
 }
 

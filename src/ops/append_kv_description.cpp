@@ -5,6 +5,7 @@
 
 #include "device/elements.hpp"
 #include "ops/attention_description.hpp"
+#include "ops/attention_usage.hpp"
 #include "ops/host_matrix.hpp"
 #include "ops/observation.hpp"
 
@@ -50,6 +51,8 @@ CallDescription describe_append_kv(Backend& backend, const AppendArguments& argu
   }
   description.blank_unused = [&backend, sequences = arguments.sequences, call](const TracedTensor& tensor,
                                                                                std::string& elements) {
+    if (tensor.name == "page_table")
+      return blank_unused(backend, sequences, call.shape, Usage::real_pages, tensor.view, elements);
     if (!is_real(tensor.view.dtype())) return;
     const std::vector<bool> used = used_tokens(backend, sequences, call, tensor.is_output);
     const std::size_t bytes = elements.size() / used.size();

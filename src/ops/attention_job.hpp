@@ -26,6 +26,8 @@ class AttentionJob final : public JobOf<AttentionKernels> {
   [[nodiscard]] Size size() const override { return {"keys", problem().shape.capacity()}; }
   [[nodiscard]] Arithmetic arithmetic() const override { return problem().arithmetic; }
 
+  /// Each group, size of page and set of options has kernels of its own.
+  [[nodiscard]] bool has_only_tested_kernels() const override { return false; }
   [[nodiscard]] std::unique_ptr<Subject> subject() const override;
   [[nodiscard]] std::optional<Fault> fault_in_corner(const std::string& schedule) const override;
   [[nodiscard]] Timer timer(const std::string& schedule) const override;

@@ -124,23 +124,8 @@ AttentionCall plan_attention(const AttentionArguments& arguments) {
 }
 
 void check_attention_memory(const AttentionArguments& arguments) {
-  const std::span<const std::byte> workspace = arguments.options.workspace;
-  checks.aligned_workspace(workspace);
-  const auto tensors = arguments.tensors();
-  std::array<ByteRange, AttentionArguments::tensor_count> spans;
-  for (std::size_t id = 0; id < tensors.size(); ++id) {
-    const auto& [name, tensor] = tensors.at(id);
-    if (tensor == nullptr) continue;
-    checks.present(name, *tensor, workspace);
-    spans.at(id) = span_of(*tensor);
-    if (id < AttentionArguments::input_count) continue;
-    checks.writable(name, *tensor);
-    for (std::size_t before = 0; before < id; ++before) {
-      if (!spans.at(id).meets(spans.at(before))) continue;
-      const NamedArgument& other = tensors.at(before);
-      checks.no_overlap(overlap(*tensor, *other.tensor), name, other.name, "write the result to other memory");
-    }
-  }
+  check_apart(checks.op, arguments.tensors(), AttentionArguments::input_count, arguments.options.workspace,
+              "write the result to other memory");
 }
 
 }  // namespace samebit

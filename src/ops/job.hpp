@@ -43,6 +43,8 @@ class Job {
   [[nodiscard]] virtual Arithmetic arithmetic() const = 0;
   /// The product whose instructions the device's profile should have rates for, if any.
   [[nodiscard]] virtual const MatmulProblem* product() const { return nullptr; }
+  /// Whether the tests run each of the op's kernels on Hopper, so that a default need not be qualified there.
+  [[nodiscard]] virtual bool has_only_tested_kernels() const { return true; }
   /// What a call with this much workspace runs if the store has no record.
   [[nodiscard]] virtual std::string untuned_schedule(std::size_t workspace) const = 0;
 

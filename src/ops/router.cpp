@@ -176,7 +176,7 @@ void Router::load_from(const Request& request, const std::optional<Record>& reco
 // The probe ran another kernel. Only on Hopper, through CUDA, is each release's every kernel tested.
 void Router::qualify_on_unseen_device(const Job& job, const std::string& schedule) {
   const Backend& backend = context_.backend();
-  if (!backend.compiles() || backend.target()->name == "sm_90a") return;
+  if (!backend.compiles() || (backend.target()->name == "sm_90a" && job.has_only_tested_kernels())) return;
   const std::string source = job.source_hash(schedule);
   {
     const std::shared_lock lock(mutex_);
