@@ -8,6 +8,7 @@
 #include "compiler/facts.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/verify/verify.hpp"
+#include "schedules/attention_cases.hpp"
 #include "schedules/attention_parts.hpp"
 #include "schedules/attention_space.hpp"
 
@@ -31,19 +32,13 @@ ir::Schedule build(const AttentionDesign& design) {
   return schedule;
 }
 
-auto scalars_for(const AttentionProblem& problem, const AttentionShape& shape) {
-  AttentionCall call{.shape = shape};
-  if (problem.has_kv_starts) call.kv_starts.emplace();
-  return gpu_attention_arguments(call, nullptr).scalars;
-}
-
 std::string whole_refusal(const AttentionDesign& design) {
   const Target& target = design.target;
   std::string why = design.refusal();
   if (!why.empty() || target.max_loop_tests == 0) return why;
   ir::Findings findings;
   const ir::Program program = ir::lower(build(design), target, findings);
-  const auto scalars = scalars_for(design.problem, design.problem.shape);
+  const auto scalars = attention_scalars(design.problem, design.problem.shape);
   for (const ir::Kernel& kernel : program.kernels) {
     if (loop_tests(kernel, scalars.data(), target.emulates_reals(program.interface.flushes)) >= target.max_loop_tests) {
       why = fmt::format("this driver would cut its loops short after {} turns; use lavapipe 26 or later, or the cpu",
@@ -51,29 +46,6 @@ std::string whole_refusal(const AttentionDesign& design) {
     }
   }
   return why;
-}
-
-/// The verifier cannot find the edges of loops whose counts are loaded or depend on the tile.
-std::vector<decltype(Arguments::scalars)> further_cases(const AttentionDesign& design) {
-  const AttentionProblem& problem = design.problem;
-  const AttentionConfig& config = design.config;
-  const auto with = [&](std::int64_t batch, std::int64_t queries, std::int64_t keys, std::int64_t back) {
-    const std::int64_t page_size = problem.is_paged ? problem.shape.page_size : keys;
-    return scalars_for(problem, {.batch = batch,
-                                 .tokens = problem.has_q_offsets ? batch * queries : queries,
-                                 .queries = queries,
-                                 .heads = config.heads,
-                                 .head_size = problem.shape.head_size,
-                                 .page_size = page_size,
-                                 .pages_each = ceil_div(keys, page_size),
-                                 .back = back,
-                                 .ahead = 0});
-  };
-  // A window that ends just past a segment takes a ring round more than once, through both edges and a fold.
-  const std::int64_t laps = (config.stages + 1) * std::int64_t{attention_block};
-  const bool is_ragged = problem.has_kv_lens || problem.has_kv_starts;
-  return {with(1, 1, attention_segment + attention_block + 3, config.split ? laps + attention_block : laps),
-          with(1, config.rows / config.heads + 1, 3, attention_block), with(is_ragged ? 4 : 1, 1, 9, attention_block)};
 }
 
 std::vector<AttentionConfig> candidates(const AttentionProblem& problem, const Target& target) {
@@ -130,7 +102,7 @@ Verified compile_gpu_attention(const AttentionProblem& problem, const Target& ta
   const AttentionDesign design(problem, attention_config_named(schedule), target);
   std::string why = whole_refusal(design);
   if (why.empty()) {
-    const Verification verification = verify(build(design), target, further_cases(design));
+    const Verification verification = verify(build(design), target, attention_edge_cases(design));
     if (verification.verified) return *verification.verified;
     why = verification.findings.text();
   }

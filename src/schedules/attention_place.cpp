@@ -47,11 +47,12 @@ TilePlace::Work TilePlace::declare_work(ir::KernelBuilder& kernel) const {
 TilePlace::TilePlace(ir::KernelBuilder& kernel, const AttentionDesign& design, const AttentionInterface& in)
     : design_(design), in_(in), work_(declare_work(kernel)), sequence_(kernel, design.problem, in, work_.sequence) {
   const AttentionConfig& config = design.config;
-  // The last queries see the most keys, so their tiles start first.
-  first_row_ = kernel.define("first_row", (in.queries * config.heads - 1) / config.rows * config.rows - work_.row);
+  // The last queries see the most keys, so their tiles start first, and the tile that is not full is another.
+  end_row_ = kernel.define("end_row", sequence_.queries * config.heads - work_.row);
+  first_row_ = kernel.define("first_row", max(end_row_ - config.rows, 0));
   kv_head_ = kernel.define("kv_head", max(work_.head / in.group, 0));
   const Expr first = kernel.define("first_query", query_of(0));
-  const Expr last = kernel.define("last_query", min(query_of(config.rows - 1), sequence_.queries - 1));
+  const Expr last = kernel.define("last_query", max(end_row_ - 1, 0) / config.heads);
   const Expr begin = kernel.define("begin", sequence_.begin_of(first));
   const Expr end = kernel.define("finish", sequence_.end_of(last));
   Expr first_block = sequence_.part_with(begin, attention_block);
@@ -82,9 +83,9 @@ Expr TilePlace::head_of(const Expr& row) const {
   return max(work_.head + (first_row_ + row) % design_.config.heads, 0);
 }
 
-Expr TilePlace::has(const Expr& row) const {
-  const Expr is_query = less(query_of(row), sequence_.queries);
-  return design_.sums.rows > design_.config.rows ? is_query & less(row, design_.config.rows) : is_query;
+Expr TilePlace::steps_up_to(const Expr& row) const {
+  const Expr keys = max(sequence_.end_of(query_of(row)) - slot_of(0), 0);
+  return min(tiles_of(keys, attention_block), steps_);
 }
 
 Expr TilePlace::slot_of(const Expr& step) const { return sequence_.start + (first_block_ + step) * attention_block; }

@@ -44,11 +44,13 @@ class TilePlace {
   [[nodiscard]] const SequencePlace& sequence() const { return sequence_; }
   [[nodiscard]] ir::Expr query_of(const ir::Expr& row) const { return (first_row_ + row) / design_.config.heads; }
   [[nodiscard]] ir::Expr head_of(const ir::Expr& row) const;
-  [[nodiscard]] ir::Expr has(const ir::Expr& row) const;
+  [[nodiscard]] ir::Expr has(const ir::Expr& row) const { return less(first_row_ + row, end_row_); }
   /// Of a split: which of the sequence's visible segments this block has.
   [[nodiscard]] ir::Expr segment() const { return work_.segment; }
 
   [[nodiscard]] ir::Expr steps() const { return steps_; }
+  /// In any later step, the rows up to this one see nothing.
+  [[nodiscard]] ir::Expr steps_up_to(const ir::Expr& row) const;
   [[nodiscard]] ir::Expr slot_of(const ir::Expr& step) const;
   /// Whether a step ends one segment by starting the next.
   [[nodiscard]] ir::Expr turns_segment(const ir::Expr& step) const;
@@ -82,7 +84,7 @@ class TilePlace {
   const AttentionInterface& in_;
   Work work_;
   SequencePlace sequence_;
-  ir::Expr first_row_, kv_head_, first_block_, steps_;
+  ir::Expr first_row_, end_row_, kv_head_, first_block_, steps_;
   ir::Expr used_from_;
   Steps unmasked_, used_;
 };

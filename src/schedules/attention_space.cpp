@@ -57,11 +57,11 @@ Configs tiles_for(const AttentionProblem& problem, const Target& target) {
   if (!target.has(Feature::warp_matrix)) return all;
   add(crossed(mma, {{16, 1, 4}, {32, 2, 2}, {64, 4, 2}}, {1}, {32}));
   const Configs few_rows =
-      crossed(mma, {{8, 1, 1}, {8, 1, 2}, {8, 1, 4}, {16, 1, 2}, {16, 1, 4}, {32, 2, 2}}, {1, 2, 3, 6});
+      crossed(mma, {{8, 1, 1}, {8, 1, 2}, {8, 1, 4}, {16, 1, 2}, {16, 1, 4}, {32, 2, 2}}, {1, 2, 3});
   const Configs many_rows = crossed(mma, {{64, 4, 1}, {64, 4, 2}, {128, 8, 1}}, {1, 2});
   add(also(few_rows, &AttentionConfig::tma));
   add(also(also(many_rows, &AttentionConfig::tma), &AttentionConfig::parked));
-  const Configs by_warpgroups = crossed(wgmma, {{64, 4, 1}, {64, 4, 2}, {128, 8, 1}, {192, 12, 1}}, {2, 4});
+  const Configs by_warpgroups = crossed(wgmma, {{64, 4, 1}, {64, 4, 2}, {128, 8, 1}, {192, 12, 1}}, {1, 2, 4});
   add(also(also(by_warpgroups, &AttentionConfig::parked), &AttentionConfig::overlap));
   return all;
 }
@@ -88,16 +88,22 @@ StepCost step_cost(const AttentionDesign& design) {
   const double weights = config.rows * (attention_block * 15 * repeats + head) / 128;
   const double copies = config.has_loader() ? 0 : bytes / (config.is_sliced() ? 24 : 128);
   const double schedulers = std::min(config.warps(), 4) / 4.0;
-  double latency = config.stages == 1 ? 1200 : 300;
-  if (config.is_sliced()) latency = 500 * (head / config.slice + 1.0 * attention_block / design.value_rows);
-  double busy = std::max(products, weights + copies) + 0.3 * std::min(products, weights + copies);
-  if (config.family == wgmma) busy *= (config.overlap ? 1 : 1.05) * (config.parked ? 1.02 : 1);
+  double latency = config.stages > 1 ? 600 : (config.has_loader() ? 900 : 1500);
+  if (config.is_sliced()) latency = 300 * (head / config.slice + 1.0 * attention_block / design.value_rows);
+  // wgmma keeps a scheduler from other arithmetic for about two thirds of its time.
+  const double work = weights + copies + products * (config.family == wgmma ? 0.7 : 1);
+  const int warps = config.warps() * design.resident_blocks();
+  double busy = work * (1 + 0.8 / warps) + (config.has_loader() ? 40 : 0);
+  if (config.family == wgmma && config.overlap == (warps >= 12 || config.parked)) busy *= 1.04;
+  if (config.family == wgmma && config.warps() == 4) busy *= 1.06;
   const double loading = (bytes + 1000) / std::min(config.stages * 20, 48);
-  return {std::max(loading, (products + weights + copies) / schedulers / (config.warps() > 4 ? 1.4 : 1) + latency),
-          std::max(busy, bytes / 40)};
+  if (config.family == wgmma) latency += 300 + (config.parked ? 150 : 0);
+  if (config.overlap) latency *= head <= 128 ? 0.7 : 1.2;
+  const double alone = work / schedulers + latency / std::ceil(config.warps() / 4.0);
+  return {std::max(loading, alone), std::max(busy, bytes / 40)};
 }
 
-/// In cycles. It only picks candidates and defaults.
+/// In cycles, with constants set by hand from sweeps on an H100. It only picks candidates and defaults.
 double estimate(const AttentionDesign& design) {
   const AttentionConfig& config = design.config;
   const AttentionShape& shape = design.problem.shape;
@@ -115,11 +121,12 @@ double estimate(const AttentionDesign& design) {
   const double memory = static_cast<double>(shape.batch * shape.kv_heads) * reached * shape.head_size * 2 *
                         size_of(design.problem.dtype()) / (13 * processors);
   const double waves = std::max(blocks / (processors * resident), 1.0);
+  const double per_processor = blocks < 3 * processors ? std::ceil(blocks / processors) : blocks / processors;
   const std::array bounds{(waves < 3 ? std::ceil(waves) : waves) * lifetime,
-                          std::ceil(blocks / processors) * steps * step.busy, memory};
+                          per_processor * (start * (1 + 1 / resident) / 2 + steps * step.busy), memory};
   double sum = 0;
-  for (const double bound : bounds) sum += std::pow(bound, 4);
-  return std::pow(sum, 0.25) + (config.split ? 4000 + 0.02 * memory : 0);
+  for (const double bound : bounds) sum += std::pow(bound, 12);
+  return std::pow(sum, 1.0 / 12) + (config.split ? 3000 + 0.03 * memory : 0);
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ class WholeKernel {
       kernel_.loop("load", place_.steps(), [&](const Expr& step) { load(step); });
       kernel_.as_role(math_, [&] {
         if (config_.overlap) return kernel_.when(less(0, place_.steps()), [&] { overlap_steps(); });
-        kernel_.loop("step", place_.steps(), [&](const Expr& step) { take(step); });
+        take_own_steps();
       });
     } else {
       kernel_.loop("step", place_.steps(), [&](const Expr& step) {
@@ -139,9 +139,13 @@ class WholeKernel {
     });
   }
 
-  void multiply_values(const Expr& step) {
+  void acquire_values(const Expr& step) {
     kernel_.add(Acquire{value_ring_.name, End::consumer});
     if (config_.has_loader()) threads([&](ThreadCode& code) { clear_unused_values(code, step); });
+  }
+
+  void multiply_values(const Expr& step) {
+    acquire_values(step);
     const SharedTile by_channel{values_.region, true};
     if (is_asynchronous()) return kernel_.add(Mma{sums_, weight_slices_[0], by_channel, attention_block});
     const int depth = depth_of(attention_block);
@@ -196,10 +200,27 @@ class WholeKernel {
     threads([&](ThreadCode& code) {
       weights_->weigh(code, step);
       round_weights(code);
-      totals_->decay(code, of_row(weights_->decay));
+      // A new segment has nothing to decay. Only wgmma's kernels gain more than the branch costs.
+      const Expr goes_on = is_asynchronous() ? less(0, step) & equal(place_.turns_segment(step), 0) : 1;
+      code.when(goes_on, [&] { totals_->decay(code, of_row(weights_->decay)); });
     });
     multiply_values(step);
     release(value_ring_);
+  }
+
+  /// Warps whose queries end before the tile's only hand the last stages on.
+  void take_own_steps() {
+    const int together = design_.instruction->warps, rows_each = together * design_.instruction->m;
+    const bool ends_early = config_.warps_down > together && design_.sums.repeats(Axis::row) == 1;
+    const Expr last_row = builtin(Fn::warp) % config_.warps_down / together * rows_each + (rows_each - 1);
+    const Expr steps = ends_early ? kernel_.define("own_steps", place_.steps_up_to(last_row)) : place_.steps();
+    kernel_.loop("step", steps, [&](const Expr& step) { take(step); });
+    if (!ends_early) return;
+    kernel_.loop("skipped", place_.steps() - steps, [&](const Expr& skipped) {
+      kernel_.consume(key_ring_, [] {});
+      acquire_values(steps + skipped);
+      kernel_.add(Release{value_ring_.name, End::consumer});
+    });
   }
 
   /// Each turn multiplies the last step's values behind this step's keys. No product stays in flight as the loop

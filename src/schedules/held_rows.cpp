@@ -13,7 +13,7 @@ Expr HeldRows::row_of(const Expr& row) const {
   return layout_.thread_offset().row + ir::offset_of(row_digits_, row).row;
 }
 Expr HeldRows::col_of(const Expr& col) const {
-  return base(layout_.thread_offset().col) + ir::offset_of(col_digits_, col).col;
+  return layout_.thread_offset().col + ir::offset_of(col_digits_, col).col;
 }
 
 Expr HeldRows::index_of(const Expr& row, const Expr& col) const {

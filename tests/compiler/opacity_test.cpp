@@ -49,6 +49,16 @@ TEST_F(Opacity, OperandsKeepTheirSides) {
   EXPECT_THAT(findings(), HasSubstr("another instruction's matrices"));
 }
 
+TEST_F(Opacity, AnOperandIsNeverStored) {
+  first_op<MoveMatrix>().stores = true;
+  EXPECT_THAT(findings(), HasSubstr("only a sum can be stored"));
+}
+
+TEST_F(Opacity, NoProductButWgmmaIgnoresItsSum) {
+  first_op<Multiply>().from_zero = true;
+  EXPECT_THAT(findings(), HasSubstr(name_of(Fault::operand_mismatch)));
+}
+
 TEST_F(Opacity, RowsAreWholeVectors) {
   program.kernels[0].regions[first_op<MoveMatrix>().shared.region].padding_bytes = 8;
   EXPECT_THAT(findings(), HasSubstr("rows of whole 16-byte vectors"));

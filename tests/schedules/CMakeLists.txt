@@ -1,1 +1,1 @@
-samebit_test(schedules samebit_schedules samebit_cuda samebit_tune)
+samebit_test(schedules samebit_schedules samebit_cuda samebit_tune contract_cases)

@@ -89,13 +89,8 @@ class CudaKernel : public Printer {
     std::string pointer = name;
     for (int axis = 0; axis < static_cast<int>(coordinates.size()); ++axis) {
       if (coordinates[axis].constant() == 0) continue;
-      if (axis != interface_.tensors[id].contiguous_axis) {
-        pointer += fmt::format(" + {} * {}_strides[{}]", text(coordinates[axis]), name, axis);
-        continue;
-      }
-      const auto [start, rest] = split_at_base(coordinates[axis]);
-      if (start) pointer = fmt::format("settled_global({} + {})", pointer, text(*start));
-      pointer += " + " + text(rest);
+      pointer += " + " + text(coordinates[axis]);
+      if (axis != interface_.tensors[id].contiguous_axis) pointer += fmt::format(" * {}_strides[{}]", name, axis);
     }
     return pointer;
   }

@@ -141,13 +141,6 @@ LEAF const char* settled(const char* pointer) {
   return static_cast<const char*>(__cvta_shared_to_generic(address));
 }
 
-template <class Element>
-LEAF Element* settled_global(Element* pointer) {
-  unsigned long long address = __cvta_generic_to_global(pointer);
-  asm("" : "+l"(address));
-  return static_cast<Element*>(__cvta_global_to_generic(address));
-}
-
 #define LOAD_MATRICES(shape, registers, address, ...)                                                  \
   if constexpr (Transposed) {                                                                          \
     asm volatile("ldmatrix.sync.aligned.m8n8." shape ".trans.shared.b16 " registers ", [" address "];" \

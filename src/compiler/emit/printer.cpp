@@ -56,6 +56,15 @@ bool widens_upper_f16(const Node& node) {
          node.args[0]->args[1].constant() == 16;
 }
 
+/// The Fn::base that a sum starts with, if any, and its other terms.
+std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
+  const Expr* first = &sum;
+  while ((*first)->fn == Fn::add) first = (*first)->args.data();
+  if ((*first)->fn != Fn::base) return {std::nullopt, sum};
+  return {*first,
+          substitute(sum, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; })};
+}
+
 template <class Enum>
 std::string_view pick(Enum value, const std::array<std::string_view, 3>& names) {
   return names.at(static_cast<std::size_t>(value));
@@ -125,14 +134,6 @@ std::string Printer::word(int array, const Expr& index) const {
 }
 
 std::string Printer::words(const RegisterRef& ref) const { return fmt::format("&{}", word(ref.array, ref.word)); }
-
-std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
-  const Expr* first = &sum;
-  while ((*first)->fn == Fn::add) first = (*first)->args.data();
-  if ((*first)->fn != Fn::base) return {std::nullopt, sum};
-  return {*first,
-          substitute(sum, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; })};
-}
 
 std::string Printer::address(const SharedRef& ref) const {
   if (const auto [start, rest] = split_at_base(ref.offset); start && spellings_.settles)

@@ -54,8 +54,8 @@ Verification verify(const ir::Schedule& schedule, const Target& target, std::spa
   return Verifier::run(std::move(program), target, std::move(findings), whole_tiles);
 }
 
-Verification verify(ir::Program program, const Target& target) {
-  return Verifier::run(std::move(program), target, {}, {});
+Verification verify(ir::Program program, const Target& target, std::span<const ir::Scalars> whole_tiles) {
+  return Verifier::run(std::move(program), target, {}, whole_tiles);
 }
 
 }  // namespace samebit

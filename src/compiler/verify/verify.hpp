@@ -19,6 +19,7 @@ struct Verification {
 Verification verify(const ir::Schedule& schedule, const Target& target,
                     std::span<const decltype(Arguments::scalars)> whole_tiles = {});
 
-Verification verify(ir::Program program, const Target& target);
+Verification verify(ir::Program program, const Target& target,
+                    std::span<const decltype(Arguments::scalars)> whole_tiles = {});
 
 }  // namespace samebit
