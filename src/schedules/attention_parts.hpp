@@ -57,12 +57,17 @@ class SegmentSums {
   void finish(ir::ThreadCode& code, const Closed& closed) const;
 
  private:
+  using Value = std::function<ir::Expr(const symbolic::Real& sum)>;
+
   void restart(ir::ThreadCode& code) const;
   void join_total(ir::ThreadCode& code, const Closed& closed) const;
   void each_total(ir::ThreadCode& code, const ir::Expr& row,
                   const std::function<void(const ir::Expr& vector, const ir::Expr& col)>& body) const;
   void store_row(ir::ThreadCode& code, int tensor, std::vector<ir::Expr> leading, const ir::Expr& row,
-                 const std::function<ir::Expr(const symbolic::Real&)>& value) const;
+                 const Value& value) const;
+  [[nodiscard]] bool can_store_vectors() const;
+  void store_vectors(ir::ThreadCode& code, std::vector<ir::Expr> at, const ir::Expr& is_wanted, const ir::Expr& row,
+                     const Value& value) const;
 
   const AttentionDesign& design_;
   const AttentionInterface& in_;

@@ -93,7 +93,7 @@ void SegmentSums::fold(ThreadCode& code, const Closed& closed) const {
 }
 
 void SegmentSums::store_row(ThreadCode& code, int tensor, std::vector<Expr> leading, const Expr& row,
-                            const std::function<Expr(const Real&)>& value) const {
+                            const Value& value) const {
   const ir::GlobalTensor& declared = in_.declared.tensors[tensor];
   const int width = std::gcd(held_.run(), declared.vector_width());
   for (Expr& coordinate : leading) coordinate = code.let("coordinate", coordinate);
@@ -109,27 +109,58 @@ void SegmentSums::store_row(ThreadCode& code, int tensor, std::vector<Expr> lead
   held_.each_col(code, store, width);
 }
 
+bool SegmentSums::can_store_vectors() const {
+  return !design_.config.is_sliced() && design_.problem.out.vector_bytes == 16 && held_.cols() % 8 == 0;
+}
+
+// Four lanes each hold a pair of every eight channels. Transposed, each has eight whole, and stores them at once.
+void SegmentSums::store_vectors(ThreadCode& code, std::vector<Expr> at, const Expr& is_wanted, const Expr& row,
+                                const Value& value) const {
+  const Expr lane = builtin(ir::Fn::lane) % 4;
+  at.emplace_back();
+  const auto store = [&](const Expr& col) {
+    const auto element = [&](int offset) { return value(Real(sums_[held_.index_of(row, col + offset)])); };
+    std::vector<Expr> words(4);
+    for (int word = 0; word < 4; ++word)
+      words[word] = code.let("pair", pack(design_.problem.dtype(), element(2 * word), element(2 * word + 1)));
+    for (const int gap : {1, 2}) {
+      for (const int low : {0, 3 - gap}) {
+        const Expr got = code.let("got", shuffle_xor(select(lane & gap, words[low], words[low + gap]), gap));
+        words[low] = code.let("pair", select(lane & gap, got, words[low]));
+        words[low + gap] = code.let("pair", select(lane & gap, words[low + gap], got));
+      }
+    }
+    at.back() = held_.col_of(col) + lane * 6;
+    code.when(is_wanted, [&] { code.add(ir::Store{code.global(in_.out, at), words, 16}); });
+  };
+  held_.each_col(code, store, 8);
+}
+
 void SegmentSums::finish(ThreadCode& code, const Closed& closed) const {
   const SequencePlace& sequence = place_.sequence();
   const Expr is_first_col = equal(held_.col_of(0), 0);
   if (!design_.config.split) join_total(code, closed);
   held_.each_row(code, [&](const Expr& row) {
-    const Expr own = code.let("own_row", held_.row_of(row));
+    const Expr own = code.let("own_row", held_.row_of(row)), is_wanted = code.let("is_wanted", place_.has(own));
     const Expr query = place_.query_of(own), head = place_.head_of(own);
-    code.when(place_.has(own), [&] {
-      if (design_.config.split) {
+    if (design_.config.split) {
+      return code.when(is_wanted, [&] {
         std::vector<Expr> at{sequence.partial_of(query), head, place_.segment()};
         store_row(code, in_.partials, at, row, [](const Real& sum) { return sum.expr; });
         at.emplace_back(design_.problem.shape.head_size);
         const std::vector<Expr> tail{closed.peak(code, row), closed.sum(code, row)};
-        return code.when(is_first_col, [&] { code.store(code.global(in_.partials, at), DType::f32, tail); });
-      }
-      const Real factor(code.let("factor", attention_factor(Real(total_sum_[row])).expr));
-      const std::vector<Expr> at = sequence.coordinates_of(query, head);
-      store_row(code, in_.out, at, row,
-                [&](const Real& sum) { return stored_form(design_.problem.dtype(), sum * factor); });
-      store_log_sum_exp(code, in_, at, total_peak_[row], total_sum_[row], is_first_col);
-    });
+        code.when(is_first_col, [&] { code.store(code.global(in_.partials, at), DType::f32, tail); });
+      });
+    }
+    const Real factor(code.let("factor", attention_factor(Real(total_sum_[row])).expr));
+    const Value result = [&](const Real& sum) { return stored_form(design_.problem.dtype(), sum * factor); };
+    const std::vector<Expr> at = sequence.coordinates_of(query, head);
+    if (can_store_vectors()) {
+      store_vectors(code, at, is_wanted, row, result);
+    } else {
+      code.when(is_wanted, [&] { store_row(code, in_.out, at, row, result); });
+    }
+    store_log_sum_exp(code, in_, at, total_peak_[row], total_sum_[row], is_wanted & is_first_col);
   });
 }
 

@@ -188,9 +188,10 @@ LEAF void wait_copies() {
 
 LEAF void warp_barrier() { __syncwarp(); }
 LEAF void block_barrier() { __syncthreads(); }
+// Unlike bar.sync, it lets the warps come from different places in the code.
 template <int Role, int Threads>
 LEAF void role_barrier() {
-  asm volatile("bar.sync %0, %1;" : : "n"(Role + 1), "n"(Threads) : "memory");
+  asm volatile("barrier.sync %0, %1;" : : "n"(Role + 1), "n"(Threads) : "memory");
 }
 
 #if __CUDA_ARCH__ >= 900
