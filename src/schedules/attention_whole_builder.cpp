@@ -128,6 +128,8 @@ class WholeKernel {
     const int per_chunk = 16 / size_of(dtype()), chunks = head_size() / per_chunk;
     code.when(place_.has_unused(step), [&] {
       const Expr first = code.let("first", place_.slot_of(step));
+      // The ring already orders these stores after the last lap's reads, but compute-sanitizer cannot see that.
+      code.barrier(Scope::role);
       code.loop("turn", ceil_div(attention_block * chunks, design_.threads()), [&](const Expr& turn) {
         const Expr chunk = code.let("chunk", turn * design_.threads() + ThreadCode::thread());
         const Expr key = code.let("key", chunk / chunks % attention_block);
