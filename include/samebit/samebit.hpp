@@ -1,6 +1,7 @@
 #pragma once
 
 #include "samebit/attention.hpp"
+#include "samebit/conv.hpp"
 #include "samebit/device.hpp"
 #include "samebit/error.hpp"
 #include "samebit/graph_guard.hpp"
