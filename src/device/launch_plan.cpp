@@ -33,7 +33,8 @@ LaunchPlan::LaunchPlan(std::shared_ptr<const ir::Program> program, int kernel)
                       .rank = max_tensor_rank,
                       .box = {static_cast<std::uint32_t>(declared.cols), static_cast<std::uint32_t>(declared.rows),
                               static_cast<std::uint32_t>(declared.layers), 1},
-                      .swizzle_bytes = declared.swizzle_bytes},
+                      .swizzle_bytes = declared.swizzle_bytes,
+                      .walk = declared.walk},
             .tensor = declared.tensor,
             .size = static_cast<std::uint64_t>(size_of(tensor.dtype)),
             .axes = ir::map_axes(declared, tensor)};
@@ -78,7 +79,7 @@ inline void LaunchPlan::Map::bind(const Arguments& arguments, TensorMapRequest& 
 // Field by field: a wide load of what was just stored in pieces would stall.
 inline bool LaunchPlan::Map::suits(const Arguments& arguments, const TensorMapRequest& request) const {
   bool same = request.format == fixed.format && request.data == arguments.tensors[tensor].data &&
-              request.rank == fixed.rank && request.swizzle_bytes == fixed.swizzle_bytes;
+              request.rank == fixed.rank && request.swizzle_bytes == fixed.swizzle_bytes && request.walk == fixed.walk;
   for (int axis = 0; same && axis < max_tensor_rank; ++axis) {
     same = request.box[axis] == fixed.box[axis] && std::cmp_equal(request.extents[axis], extents[axis].in(arguments)) &&
            (axis == 0 || request.stride_bytes[axis - 1] == stride_bytes(axis, arguments));

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@
 
 namespace samebit {
 
-/// A tiled TMA descriptor for the back end to encode. Axis 0 is the contiguous one; elements out of bounds read as
+/// A TMA descriptor for the back end to encode. Axis 0 is the contiguous one; elements out of bounds read as
 /// zero.
 struct TensorMapRequest {
   Format format;  ///< tf32 rounds f32 as it loads.
@@ -23,7 +24,8 @@ struct TensorMapRequest {
   std::array<std::uint64_t, max_tensor_rank> extents;
   std::array<std::uint64_t, max_tensor_rank - 1> stride_bytes;  ///< Of axes 1 and up.
   std::array<std::uint32_t, max_tensor_rank> box;
-  int swizzle_bytes;  ///< 0, 32, 64 or 128
+  int swizzle_bytes;                  ///< 0, 32, 64 or 128
+  std::optional<ir::PixelWalk> walk;  ///< With it, the descriptor is for the im2col mode.
 };
 
 inline constexpr int tensor_map_bytes = ir::ParameterLayout::map_bytes;

@@ -127,13 +127,20 @@ class Description {
     Json fields = array_of(kernel.tensor_maps, [&](const ir::TensorMap& map, std::size_t index) -> Json {
       const ir::GlobalTensor& tensor = interface_.tensors[map.tensor];
       const auto axes = ir::map_axes(map, tensor);
-      return {{"offset", index * ir::ParameterLayout::map_bytes},
-              {"type", "tensor_map"},
-              {"tensor", tensor.name},
-              {"format", samebit::name_of(map.format)},
-              {"axes", std::vector(axes.begin(), axes.begin() + std::ssize(tensor.extents))},
-              {"box", {map.cols, map.rows}},
-              {"swizzle_bytes", map.swizzle_bytes}};
+      Json field{{"offset", index * ir::ParameterLayout::map_bytes},
+                 {"type", "tensor_map"},
+                 {"tensor", tensor.name},
+                 {"format", samebit::name_of(map.format)},
+                 {"axes", std::vector(axes.begin(), axes.begin() + std::ssize(tensor.extents))},
+                 {"box", {map.cols, map.rows}},
+                 {"swizzle_bytes", map.swizzle_bytes}};
+      if (!map.walk) return field;
+      const auto [height, width] = *map.walk;
+      field["type"] = "im2col_map";
+      field["lower_corner"] = {width.first, height.first};
+      field["upper_corner"] = {width.past_end, height.past_end};
+      field["element_strides"] = {1, width.step, height.step, 1};
+      return field;
     });
     const auto add = [&](std::size_t offset, std::string_view type, std::string_view holds, const Json& whose) {
       fields.push_back({{"offset", offset}, {"type", type}, {"holds", holds}});

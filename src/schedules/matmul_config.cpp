@@ -12,13 +12,15 @@ namespace samebit {
 namespace {
 
 constexpr std::array<std::string_view, 5> family_names{"wgmma", "mma", "skinny", "fma", "coop"};
-constexpr std::array<std::pair<std::string_view, bool MatmulConfig::*>, 7> flags{{{"-nfirst", &MatmulConfig::n_leads},
-                                                                                  {"-tma", &MatmulConfig::tma},
-                                                                                  {"-swap", &MatmulConfig::swap},
-                                                                                  {"-staged", &MatmulConfig::staged},
-                                                                                  {"-split", &MatmulConfig::split},
-                                                                                  {"-half", &MatmulConfig::half},
-                                                                                  {"-direct", &MatmulConfig::direct}}};
+constexpr std::array<std::pair<std::string_view, bool MatmulConfig::*>, 8> flags{
+    {{"-nfirst", &MatmulConfig::n_leads},
+     {"-tma", &MatmulConfig::tma},
+     {"-swap", &MatmulConfig::swap},
+     {"-staged", &MatmulConfig::staged},
+     {"-split", &MatmulConfig::split},
+     {"-half", &MatmulConfig::half},
+     {"-direct", &MatmulConfig::direct},
+     {"-interleaved", &MatmulConfig::interleaved}}};
 
 bool suits_its_family(const MatmulConfig& config) {
   using enum MatmulFamily;
@@ -28,7 +30,8 @@ bool suits_its_family(const MatmulConfig& config) {
   if ((config.direct && !is_warp_product && !config.swap) || (config.keeps_a() && !(is_warp_product && config.tma)))
     return false;
   return (!config.tma || family == skinny || family == mma) && (!config.swap || family == wgmma) &&
-         (!config.half || family == fma) && ((config.copiers == 0 && config.prefetch == 1) || !config.has_loader());
+         (!config.half || family == fma) && (!config.interleaved || (family == fma && !config.half)) &&
+         ((config.copiers == 0 && config.prefetch == 1) || !config.has_loader());
 }
 
 }  // namespace

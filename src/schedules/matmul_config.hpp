@@ -39,6 +39,7 @@ struct MatmulConfig {
   bool direct = false;
   /// The most M and K of a normalised `a` that stays in shared memory; zeros if it is streamed.
   std::array<int, 2> resident{};
+  bool interleaved = false;  ///< `fma` only: a thread's columns alternate with its neighbours', and are not in runs.
 
   bool operator==(const MatmulConfig&) const = default;
 

@@ -56,7 +56,9 @@ const MmaInstruction* instruction_of(const MatmulProblem& problem, const MatmulC
 ir::Tiling tiling_of(const MatmulProblem& problem, const MatmulConfig& config, const Target& target) {
   const MmaInstruction* instruction = instruction_of(problem, config, target);
   if (config.is_swapped()) return {instruction, config.n, config.m, config.warps_n, config.warps_m};
-  return {instruction, config.m, config.n, config.warps_m, config.warps_n, config.m / config.warps_m >= 16 ? 4 : 1};
+  return {instruction,       config.m,       config.n,
+          config.warps_m,    config.warps_n, config.m / config.warps_m >= 16 ? 4 : 1,
+          config.interleaved};
 }
 
 int swizzle_for(int row_bytes) { return row_bytes % 32 == 0 ? std::gcd(row_bytes, 128) : 0; }
@@ -160,6 +162,8 @@ std::string refusal_of_shape(const MatmulDesign& design) {
       (instruction.is_asynchronous() && tiling.cols / tiling.warp_cols > instruction.max_n)) {
     return fmt::format("{} does not divide its tile among its warps", instruction.name);
   }
+  if (config.interleaved && tiling.repeats(Axis::col) % 2 != 0)
+    return "a thread with an odd number of columns has them interleaved already";
   if (config.cluster > (config.has_loader() ? max_cluster : 1)) {
     return fmt::format("clusters need TMA, and hold at most {} blocks", max_cluster);
   }

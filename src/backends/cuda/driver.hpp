@@ -120,6 +120,8 @@ struct LaunchConfig {
   X(cuOccupancyMaxActiveClusters, int*, Function, const LaunchConfig*)                                                \
   X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const unsigned*, \
     const unsigned*, int, int, int, int)                                                                              \
+  X(cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const int*,     \
+    const int*, unsigned, unsigned, const unsigned*, int, int, int, int)                                              \
   X(cuLaunchKernelEx, const LaunchConfig*, Function, void**, void**)
 
 /// The driver's own words for a result: `out of memory (CUDA_ERROR_OUT_OF_MEMORY)`.

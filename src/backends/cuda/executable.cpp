@@ -61,14 +61,28 @@ int count_resident_blocks(Gpu& gpu, const LaunchPlan& plan, Function kernel) {
   return count * plan.cluster_size();
 }
 
-void encode_tensor_map(const TensorMapRequest& request, std::byte* map) {
+Result try_to_encode(const TensorMapRequest& request, std::byte* map) {
   static constexpr std::array types{tensor_map_f32, tensor_map_f16, tensor_map_bf16, tensor_map_tf32,
                                     tensor_map_i32};  // By Format.
-  static constexpr std::array<unsigned, max_tensor_rank> every_element{1, 1, 1, 1};
-  const Result result = driver().cuTensorMapEncodeTiled.unchecked(
-      map, types.at(static_cast<std::size_t>(request.format)), request.rank, request.data, request.extents.data(),
-      request.stride_bytes.data(), request.box.data(), every_element.data(), tensor_map_no_interleave,
-      tensor_map_swizzle(request.swizzle_bytes), tensor_map_promote_256_bytes, tensor_map_fill_zeros);
+  const int type = types.at(static_cast<std::size_t>(request.format));
+  const int swizzle = tensor_map_swizzle(request.swizzle_bytes);
+  if (!request.walk) {
+    static constexpr std::array<unsigned, max_tensor_rank> every_element{1, 1, 1, 1};
+    return driver().cuTensorMapEncodeTiled.unchecked(
+        map, type, request.rank, request.data, request.extents.data(), request.stride_bytes.data(), request.box.data(),
+        every_element.data(), tensor_map_no_interleave, swizzle, tensor_map_promote_256_bytes, tensor_map_fill_zeros);
+  }
+  const auto [height, width] = *request.walk;
+  const std::array lower{width.first, height.first}, upper{width.past_end, height.past_end};
+  const std::array steps{1U, static_cast<unsigned>(width.step), static_cast<unsigned>(height.step), 1U};
+  return driver().cuTensorMapEncodeIm2col.unchecked(
+      map, type, request.rank, request.data, request.extents.data(), request.stride_bytes.data(), lower.data(),
+      upper.data(), request.box[0], request.box[1], steps.data(), tensor_map_no_interleave, swizzle,
+      tensor_map_promote_256_bytes, tensor_map_fill_zeros);
+}
+
+void encode_tensor_map(const TensorMapRequest& request, std::byte* map) {
+  const Result result = try_to_encode(request, map);
   if (result == 0) return;
   std::string axes = fmt::format("{} in boxes of {}", request.extents[0], request.box[0]);
   for (int axis = 1; axis < request.rank; ++axis) {

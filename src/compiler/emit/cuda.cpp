@@ -86,13 +86,19 @@ class CudaKernel : public Printer {
  private:
   [[nodiscard]] std::string element(int id, const std::vector<Expr>& coordinates) const override {
     const std::string name = "p." + tensor_name(id);
-    std::string pointer = name;
+    const auto term = [&](int axis, const Expr& count) -> std::string {
+      if (count.constant() == 0) return "";
+      if (axis == interface_.tensors[id].contiguous_axis) return " + " + text(count);
+      return fmt::format(" + {} * {}_strides[{}]", text(count), name, axis);
+    };
+    std::string bases, rest;
     for (int axis = 0; axis < static_cast<int>(coordinates.size()); ++axis) {
-      if (coordinates[axis].constant() == 0) continue;
-      pointer += " + " + text(coordinates[axis]);
-      if (axis != interface_.tensors[id].contiguous_axis) pointer += fmt::format(" * {}_strides[{}]", name, axis);
+      const auto [start, others] = split_at_base(coordinates[axis]);
+      bases += term(axis, start.value_or(0));
+      rest += term(axis, others);
     }
-    return pointer;
+    // A thread's accesses then keep a pointer each, and share the sum of what moves.
+    return bases.empty() ? name + rest : fmt::format("{}{} + (0LL{})", name, bases, rest);
   }
 
   [[nodiscard]] std::string stage_of(const SharedRef& ref) const override {

@@ -288,6 +288,28 @@ LEAF void tensor_load(char* to, char* barrier, const TensorMap& map, int x, int 
   }
 }
 
+// The im2col mode: the box's rows are the pixels from (x, y) of an image on, each moved by the tap.
+template <int Blocks>
+LEAF void pixel_load(char* to, char* barrier, const TensorMap& map, int channel, int x, int y, int image,
+                     unsigned short tap_x, unsigned short tap_y) {
+  if constexpr (Blocks == 1) {
+    asm volatile("cp.async.bulk.tensor.4d." OWN_SHARED
+                 ".global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+                 :
+                 : "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y),
+                   "r"(image), "h"(tap_x), "h"(tap_y)
+                 : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;"
+        :
+        : "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image),
+          "h"(tap_x), "h"(tap_y), "h"(static_cast<unsigned short>((1 << Blocks) - 1))
+        : "memory");
+  }
+}
+
 LEAF void tensor_store(const char* from, const TensorMap& map, int x, int y, int z = 0, int w = 0) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
                :

@@ -133,7 +133,8 @@ std::string GlslKernel::bytes_along(int id, int axis, const std::string& element
 std::string GlslKernel::element(int id, const std::vector<Expr>& coordinates) const {
   std::string address = "p." + tensor_name(id);
   for (int axis = 0; axis < static_cast<int>(coordinates.size()); ++axis) {
-    // A coordinate is never negative, and a product with an unsigned one takes fewer instructions.
+    // No coordinate of an access that takes place is negative, and a product with an unsigned one takes fewer
+    // instructions.
     if (coordinates[axis].constant() != 0) address += bytes_along(id, axis, "uint(" + bare(coordinates[axis]) + ")");
   }
   return address;
@@ -173,7 +174,7 @@ std::string GlslKernel::loaded(const Load& op, const GlobalRef& from) const {
     }
     tests += " < " + text(from.ends[axis]);
   }
-  return fmt::format("load{}({}, {})", op.bytes, address, tests);
+  return fmt::format("load{}({}, {})", op.bytes, address, from.condition ? inside(from) : tests);
 }
 
 std::string GlslKernel::stage_of(const SharedRef& ref) const {

@@ -53,6 +53,9 @@ class Listing : public Printer {
       const TensorMap& map = kernel_.tensor_maps[id];
       line("map_{} of {}: {}[{}, {}], swizzle {}", id, tensor_name(map.tensor), name_of(map.format), map.rows, map.cols,
            map.swizzle_bytes);
+      if (!map.walk) continue;
+      for (const PixelWalk::Side& side : {map.walk->height, map.walk->width})
+        line("  walks from {} in steps of {} to {} past the end", side.first, side.step, side.past_end);
     }
   }
 };

@@ -56,15 +56,6 @@ bool widens_upper_f16(const Node& node) {
          node.args[0]->args[1].constant() == 16;
 }
 
-/// The Fn::base that a sum starts with, if any, and its other terms.
-std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
-  const Expr* first = &sum;
-  while ((*first)->fn == Fn::add) first = (*first)->args.data();
-  if ((*first)->fn != Fn::base) return {std::nullopt, sum};
-  return {*first,
-          substitute(sum, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; })};
-}
-
 template <class Enum>
 std::string_view pick(Enum value, const std::array<std::string_view, 3>& names) {
   return names.at(static_cast<std::size_t>(value));
@@ -73,6 +64,14 @@ std::string_view pick(Enum value, const std::array<std::string_view, 3>& names) 
 std::string_view name_of(Queue queue) { return pick(queue, {"copies", "products", "stores"}); }
 
 }  // namespace
+
+std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
+  const Expr* first = &sum;
+  while ((*first)->fn == Fn::add) first = (*first)->args.data();
+  if ((*first)->fn != Fn::base) return {std::nullopt, sum};
+  return {*first,
+          substitute(sum, [&](const Node& node) { return &node == &**first ? std::optional<Expr>(0) : std::nullopt; })};
+}
 
 std::string leaf_name(const Multiply& op) {
   if (!op.instruction->is_asynchronous()) return fmt::format("issue_{}", op.instruction->name);
@@ -142,9 +141,11 @@ std::string Printer::address(const SharedRef& ref) const {
 }
 
 std::string Printer::inside(const GlobalRef& ref) const {
-  std::string tests;
+  std::string tests = ref.condition ? text(*ref.condition) + " != 0" : "";
   for (std::size_t axis = 0; axis < ref.ends.size(); ++axis) {
-    tests += fmt::format("{}{} < {}", axis == 0 ? "" : " && ", text(ref.coordinates[axis]), text(ref.ends[axis]));
+    const std::string coordinate = text(ref.coordinates[axis]);
+    if (ref.condition) tests += fmt::format(" && {} >= 0", coordinate);
+    tests += fmt::format("{}{} < {}", tests.empty() ? "" : " && ", coordinate, text(ref.ends[axis]));
   }
   return tests;
 }
@@ -270,8 +271,9 @@ void Printer::print(const TensorCopy& op) {
   std::vector<Expr> coordinates;
   for (std::size_t axis = 0; axis < op.coordinates.size(); ++axis) coordinates.push_back(op.coordinates[axes.at(axis)]);
   if (!op.barrier) return line("tensor_store({}, p.map_{}, {});", address(op.shared), op.map, list(coordinates));
-  line("tensor_load<{}>({}, {}, p.map_{}, {});", op.multicast ? kernel_.work.cluster : 1, address(op.shared),
-       barrier(*op.barrier), op.map, list(coordinates));
+  coordinates.insert(coordinates.end(), op.taps.rbegin(), op.taps.rend());
+  line("{}_load<{}>({}, {}, p.map_{}, {});", map.walk ? "pixel" : "tensor", op.multicast ? kernel_.work.cluster : 1,
+       address(op.shared), barrier(*op.barrier), op.map, list(coordinates));
 }
 
 void Printer::print(const Multiply& op) {

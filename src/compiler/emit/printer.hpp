@@ -108,6 +108,9 @@ class Printer {
   const Block* section_ = nullptr;
 };
 
+/// The Fn::base that a sum starts with, if any, and its other terms.
+std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum);
+
 /// The leaf that runs a Multiply: one for each instruction, width and kind of operands.
 std::string leaf_name(const Multiply& op);
 

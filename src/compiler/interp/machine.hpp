@@ -142,7 +142,9 @@ class Machine {
     return swizzle_bytes == 0 ? offset : offset ^ (address >> 3 & (swizzle_bytes - 16));
   }
   void move_layer(const ir::TensorCopy& op, const Coordinates& corner, int block, int offset);
-  void move_box(const ir::TensorCopy& op, Coordinates corner, int block, int offset);
+  using Taps = std::array<std::int32_t, 2>;
+  void move_pixels(const ir::TensorCopy& op, Coordinates pixel, const Taps& taps, int block, int offset);
+  void move_box(const ir::TensorCopy& op, Coordinates corner, const Taps& taps, int block, int offset);
   void execute(Warp& warp, const ir::Load& op);
   void execute(Warp& warp, const ir::Store& op);
   void execute(Warp& warp, const ir::LoadMatrices& op);

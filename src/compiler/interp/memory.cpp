@@ -32,6 +32,11 @@ void Machine::locate(Warp& warp, const ir::SharedRef& ref, int alignment, Lanes&
 void Machine::locate(Warp& warp, const ir::GlobalRef& ref, int bytes, GlobalLanes& lanes) {
   const ir::GlobalTensor& tensor = interface_.tensors[ref.tensor];
   lanes.inside = warp.mask;
+  if (ref.condition) {
+    Lanes holds;
+    evaluate(warp, **ref.condition, holds);
+    for (int lane = 0; lane < warp_size; ++lane) lanes.inside &= ~(static_cast<Mask>(holds[lane] == 0) << lane);
+  }
   for (std::size_t axis = 0; axis < lanes.coordinates.size(); ++axis) {
     Lanes& coordinate = lanes.coordinates[axis];
     coordinate.set(0);
@@ -241,8 +246,45 @@ void Machine::move_layer(const ir::TensorCopy& op, const Coordinates& corner, in
   }
 }
 
-void Machine::move_box(const ir::TensorCopy& op, Coordinates corner, int block, int offset) {
+void Machine::move_pixels(const ir::TensorCopy& op, Coordinates pixel, const Taps& taps, int block, int offset) {
   const ir::TensorMap& map = kernel_.tensor_maps[op.map];
+  const ir::PixelWalk walk = map.walk.value_or(ir::PixelWalk{});
+  const Coordinates& extents = extents_[map.tensor];
+  const int region = op.shared.region;
+  const int row_bytes = map.cols * size_of(map.format);
+  const auto is_on_walk = [&](int axis, const ir::PixelWalk::Side& side) {
+    return pixel[axis] >= side.first && pixel[axis] < extents[axis] + side.past_end;
+  };
+  const auto wraps = [&](int axis, const ir::PixelWalk::Side& side) {
+    pixel[axis] += side.step;
+    const bool has_left = !is_on_walk(axis, side);
+    if (has_left) pixel[axis] = side.first;
+    return has_left;
+  };
+  if (!is_on_walk(2, walk.height) || !is_on_walk(3, walk.width))
+    findings_.add(Fault::out_of_bounds, interface_.tensors[map.tensor].name, "a box starts off its walk");
+
+  ordering_.write(block, region, offset, map.box_bytes());
+  for (int row = 0; row < map.rows; ++row) {
+    const Coordinates first{pixel[0], pixel[1], pixel[2] + taps[0], pixel[3] + taps[1]};
+    std::vector<Word> line(row_bytes / 4);
+    auto* bytes = reinterpret_cast<std::byte*>(line.data());
+    if (std::ranges::equal(first, extents, [](int at, int extent) { return at >= 0 && at < extent; }))
+      domain_.load(map.tensor, first, std::min(map.cols, extents[1] - first[1]), bytes);
+    if (map.format == Format::tf32) {
+      for (Word& word : line) word = domain_.widen(DType::f32, Format::tf32, word);
+    }
+    for (int byte = 0; byte < row_bytes; byte += 16) {
+      const int place = swizzled(kernel_.region_offsets[region], offset + row * row_bytes + byte, map.swizzle_bytes);
+      std::memcpy(shared_at(block, region, place), bytes + byte, 16);
+    }
+    if (wraps(3, walk.width) && wraps(2, walk.height)) ++pixel[0];
+  }
+}
+
+void Machine::move_box(const ir::TensorCopy& op, Coordinates corner, const Taps& taps, int block, int offset) {
+  const ir::TensorMap& map = kernel_.tensor_maps[op.map];
+  if (map.walk) return move_pixels(op, corner, taps, block, offset);
   for (int layer = 0; layer < map.layers; ++layer) {
     if (layer > 0) ++corner[ir::map_axes(map, interface_.tensors[map.tensor])[2]];
     move_layer(op, corner, block, offset + layer * (map.box_bytes() / map.layers));
@@ -253,6 +295,8 @@ void Machine::execute(Warp& warp, const ir::TensorCopy& op) {
   const ir::TensorMap& map = kernel_.tensor_maps[op.map];
   Coordinates corner{};
   for (std::size_t axis = 0; axis < op.coordinates.size(); ++axis) corner[axis] = uniform(warp, op.coordinates[axis]);
+  Taps taps{};
+  for (std::size_t side = 0; side < op.taps.size(); ++side) taps.at(side) = uniform(warp, op.taps[side]);
   if (corner[interface_.tensors[map.tensor].contiguous_axis] * size_of(map.format) % 16 != 0) {
     findings_.add(Fault::misaligned, interface_.tensors[map.tensor].name, "a TMA box must start on 16 bytes");
   }
@@ -262,13 +306,13 @@ void Machine::execute(Warp& warp, const ir::TensorCopy& op) {
     const auto offset = static_cast<int>(offsets.words[lane]);
     if (!op.barrier) {
       ordering_.begin_access(warp.id, Ordering::Agent::tensor_store);
-      return move_box(op, corner, warp.block, offset);
+      return move_box(op, corner, taps, warp.block, offset);
     }
     Ordering::Slot slot = slot_of(warp, *op.barrier);
     const int end = op.multicast ? kernel_.work.cluster : warp.block + 1;
     for (slot.block = op.multicast ? 0 : warp.block; slot.block < end; ++slot.block) {
       ordering_.begin_tensor_load(warp.id, slot);
-      move_box(op, corner, slot.block, offset);
+      move_box(op, corner, taps, slot.block, offset);
       ordering_.complete_bytes(warp.id, slot, map.box_bytes());
     }
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <vector>
@@ -83,6 +84,31 @@ struct Region {
   [[nodiscard]] int stage_bytes() const { return rows * (row_bytes() + padding_bytes); }
   /// The bytes from the start of a stage to an element. TMA and wgmma apply the swizzle themselves.
   [[nodiscard]] Expr offset_of(const Expr& row, const Expr& col, bool swizzled = true) const;
+};
+
+/// TMA's im2col mode, for a tensor [images, channels, height, width]: a box's rows are pixels, which step along the
+/// width, then down the height, then on to the next image.
+struct PixelWalk {
+  struct Side {
+    int first = 0;     ///< The coordinate at which it starts anew.
+    int past_end = 0;  ///< How far it may go beyond the tensor's last coordinate.
+    int step = 1;
+
+    bool operator==(const Side&) const = default;
+  };
+  /// The hardware's limits.
+  static constexpr int max_overhang = 127, max_step = 8, max_tap = 255;
+
+  Side height, width;
+
+  bool operator==(const PixelWalk&) const = default;
+  [[nodiscard]] bool is_within_limits() const {
+    const auto fits = [](const Side& side) {
+      return std::max(std::abs(side.first), std::abs(side.past_end)) <= max_overhang && side.step >= 1 &&
+             side.step <= max_step;
+    };
+    return fits(height) && fits(width);
+  }
 };
 
 struct Role {

@@ -38,7 +38,7 @@ Side side_of(const Tiling& tiling, Axis axis) {
   const int lanes = lanes_along(tiling, axis);
   if (instruction.unit == MmaUnit::thread) {
     // Runs of four, with neighbouring lanes side by side, make 16-byte loads that no two lanes bank-conflict on.
-    const int run = std::gcd(repeats, 4);
+    const int run = tiling.interleaves && axis == Axis::col ? 1 : std::gcd(repeats, 4);
     return {{{run, axis, 1}, {repeats / run, axis, run * lanes}}, {lanes, axis, run}, {warps, axis, repeats * lanes}};
   }
   // Warps take turns down the rows, as the four of a warpgroup must. Across, one wgmma covers a warp's whole share.

@@ -14,7 +14,8 @@ struct Tiling {
   const MmaInstruction* instruction = nullptr;
   int rows = 0, cols = 0;
   int warp_rows = 1, warp_cols = 1;
-  int lane_rows = 4;  ///< Where each thread multiplies alone: how many of a warp's lanes lie along the rows.
+  int lane_rows = 4;         ///< Where each thread multiplies alone: how many of a warp's lanes lie along the rows.
+  bool interleaves = false;  ///< There, neighbouring columns belong to neighbouring lanes, not in runs to one.
 
   bool operator==(const Tiling&) const = default;
 

@@ -48,6 +48,7 @@ class ReferenceCollector {
   void operator()(const TensorCopy& op) {
     const bool is_declared = static_cast<std::size_t>(op.map) < kernel_.tensor_maps.size();
     add(op.coordinates);
+    add(op.taps);
     add(op.shared, is_declared ? kernel_.tensor_maps[op.map].box_bytes() : 0);
     if (op.barrier) add(*op.barrier);
   }
@@ -87,6 +88,7 @@ class ReferenceCollector {
     found.global.push_back({&ref, bytes});
     add(ref.coordinates);
     add(ref.ends);
+    if (ref.condition) add({*ref.condition});
   }
   void add(const MbarrierRef& ref) {
     found.barriers.push_back(&ref);

@@ -23,6 +23,8 @@ struct GlobalRef {
   int tensor = 0;
   std::vector<Expr> coordinates;
   std::vector<Expr> ends;  ///< Unless every coordinate is below its end, a load gives zeros and a store is dropped.
+  /// Of a placed access: it must hold too, and no coordinate may be negative.
+  std::optional<Expr> condition;
 };
 
 struct SharedRef {
@@ -125,6 +127,7 @@ struct TensorCopy {
   SharedRef shared;
   std::optional<MbarrierRef> barrier;
   bool multicast = false;  ///< To the same place and barrier in every block of the cluster.
+  std::vector<Expr> taps;  ///< Under a walk: what is added to each pixel's height and width.
 };
 
 /// rows x cols instructions, whose operands follow each other in their registers. An asynchronous instruction covers
@@ -224,6 +227,7 @@ struct TensorMap {
   int rows = 0, cols = 0;
   int swizzle_bytes = 0;
   int layers = 1;  ///< Along the third of `map_axes`.
+  std::optional<PixelWalk> walk;
 
   bool operator==(const TensorMap&) const = default;
   [[nodiscard]] int box_bytes() const { return layers * rows * cols * size_of(format); }

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/ir/placement.hpp"
 #include "compiler/ir/program.hpp"
 
 // The IR that authors write: whole tiles, roles and pipelines, and thread code where no tile will do.
@@ -187,6 +188,7 @@ struct KernelSchedule {
 struct Schedule {
   Interface interface;
   std::vector<KernelSchedule> kernels;
+  std::optional<Placement> placement;  ///< If the interface's tensors are only views.
 };
 
 }  // namespace samebit::ir

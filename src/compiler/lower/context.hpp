@@ -71,6 +71,7 @@ class LoweringContext {
   const Target& target;
   Kernel kernel;
 
+  const Placement* placement = nullptr;  ///< With it, `interface` has the views, and ops refer to what they show.
   const Role* role = nullptr;
   std::vector<RegionState> regions;
   Block role_setup, role_teardown;

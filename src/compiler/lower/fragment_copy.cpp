@@ -118,7 +118,7 @@ void store_by_tensor_copy(LoweringContext& context, const Registers& from, const
     context.emit(Fence{FenceKind::async_proxy});
     context.emit(Barrier{Scope::warp});
     context.in_one_lane([&] {
-      const GlobalRef corner = to.at(warp + offset_of(from.layout.elements, box * per_box));
+      const TensorCopy corner = to.box_at(warp + offset_of(from.layout.elements, box * per_box));
       context.emit(TensorCopy{map, corner.coordinates, staging.before_swizzle(own_rows)});
       context.emit(Commit{Queue::stores});
     });

@@ -21,9 +21,10 @@ void place_shared_memory(Kernel& kernel) {
   kernel.shared_bytes = end;
 }
 
-Kernel lower_kernel(const Interface& interface, const KernelSchedule& source, const Target& target,
-                    Findings& findings) {
+Kernel lower_kernel(const Interface& interface, const KernelSchedule& source, const Target& target, Findings& findings,
+                    const Placement* placement = nullptr) {
   LoweringContext context(interface, source, target, findings);
+  context.placement = placement;
   const WorkMap& work = source.work;
   const bool has_empty_tile =
       std::any_of(work.axes.begin(), work.axes.end(), [](const auto& axis) { return axis.tile < 1; });
@@ -45,6 +46,20 @@ Program lower(const Schedule& schedule, const Target& target, Findings& findings
   Program program{schedule.interface, {}};
   for (const KernelSchedule& kernel : schedule.kernels) {
     program.kernels.push_back(lower_kernel(schedule.interface, kernel, target, findings));
+  }
+  return program;
+}
+
+Program lower_placed(const Schedule& schedule, const Placement& placement, const Target& target, Findings& findings) {
+  Program program{placed_interface(placement, schedule.interface), {}};
+  for (KernelSchedule kernel : schedule.kernels) {
+    Interface views = schedule.interface;
+    try {
+      place_kernel(placement, views, kernel);
+      program.kernels.push_back(lower_kernel(views, kernel, target, findings, &placement));
+    } catch (const Refusal& refusal) {
+      findings.add(refusal.finding.fault, refusal.finding.subject, "{}", refusal.finding.detail);
+    }
   }
   return program;
 }

@@ -10,4 +10,7 @@ namespace samebit::ir {
 /// left out, so that one pass reports them all.
 Program lower(const Schedule& schedule, const Target& target, Findings& findings);
 
+/// The same for a schedule with a placement, which `lower` ignores. The result addresses the placement's tensors.
+Program lower_placed(const Schedule& schedule, const Placement& placement, const Target& target, Findings& findings);
+
 }  // namespace samebit::ir

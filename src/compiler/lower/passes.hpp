@@ -19,6 +19,10 @@ void lower_reduce(LoweringContext& context, const Reduce& reduce);
 int tensor_map_for(LoweringContext& context, const GlobalView& global, const SharedView& shared, Format format,
                    int rows);
 
+/// Puts the launch's scalars and tensors in place of the schedule's, in all but the addresses of tiles.
+void place_kernel(const Placement& placement, Interface& views, KernelSchedule& kernel);
+Interface placed_interface(const Placement& placement, const Interface& views);
+
 /// Wraps one tile's ops in the code that finds the block's tiles.
 void lower_work_map(LoweringContext& context, Block tile);
 

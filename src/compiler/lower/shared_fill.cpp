@@ -82,7 +82,8 @@ void fill_by_tensor_copy(LoweringContext& context, const SharedView& to, const G
       context.repeat("box", boxes, [&](const Expr& box) {
         const Position<Expr> corner =
             oriented(to.inner_axis(), (first_box + box) * box_rows, panel * region.panel_cols());
-        context.emit(TensorCopy{map, from.at(corner).coordinates, to.before_swizzle(corner), barrier, shares > 1});
+        const TensorCopy source = from.box_at(corner);
+        context.emit(TensorCopy{map, source.coordinates, to.before_swizzle(corner), barrier, shares > 1, source.taps});
       });
     });
   });
@@ -159,13 +160,15 @@ int tensor_map_for(LoweringContext& context, const GlobalView& global, const Sha
   const Region& region = shared.region;
   if (region.padding_bytes != 0) refuse(Fault::illegal_swizzle, region.name, "TMA cannot pad rows");
   const int layers = global.tile.layer_rows != 0 ? rows / global.tile.layer_rows : 1;
-  const TensorMap map{global.id,
+  const Loader* loader = global.loader;
+  const TensorMap map{loader != nullptr ? loader->tensor : global.id,
                       format,
-                      global.tensor_axis(shared.outer_axis()),
+                      loader != nullptr ? loader->box_axis : global.tensor_axis(shared.outer_axis()),
                       rows / layers,
                       region.panel_cols(),
                       region.swizzle_bytes,
-                      layers};
+                      layers,
+                      loader != nullptr ? loader->walk : std::nullopt};
   std::vector<TensorMap>& maps = context.kernel.tensor_maps;
   const auto index = static_cast<std::size_t>(std::find(maps.begin(), maps.end(), map) - maps.begin());
   if (index == maps.size()) maps.push_back(map);

@@ -26,8 +26,14 @@ Expr take_multiples(Expr& sum, int unit) {
 
 }  // namespace
 
-GlobalView::GlobalView(const LoweringContext& context, const GlobalTile& tile)
-    : tile(tile), id(context.tensor_id(tile.tensor)), tensor(context.interface.tensors[id]) {
+GlobalView::GlobalView(LoweringContext& context, const GlobalTile& tile)
+    : tile(tile),
+      id(context.tensor_id(tile.tensor)),
+      tensor(context.interface.tensors[id]),
+      loader(context.placement == nullptr ? nullptr : &context.placement->loaders.at(id)),
+      context_(context) {
+  if (loader != nullptr && (tile.layer_rows != 0 || tile.gathered_run != 0))
+    refuse(Fault::malformed, tensor.name, "a view's tiles are neither layered nor gathered");
   const std::size_t rank = tensor.extents.size();
   if (tile.origin.size() != rank || static_cast<std::size_t>(tile.row_axis) >= rank ||
       static_cast<std::size_t>(tile.col_axis) >= rank || tile.row_axis == tile.col_axis ||
@@ -40,7 +46,7 @@ int GlobalView::width_along(Axis axis) const {
   return is_contiguous_along(axis) && (axis == Axis::col || tile.gathered_run == 0) ? tensor.vector_width() : 1;
 }
 
-GlobalRef GlobalView::at(const Position<Expr>& position) const {
+GlobalRef GlobalView::unplaced(const Position<Expr>& position) const {
   GlobalRef ref{id, tile.origin, tensor.extents};
   const int rows = tile.layer_rows;
   if (tile.gathered_run == 0) {
@@ -58,6 +64,40 @@ GlobalRef GlobalView::at(const Position<Expr>& position) const {
   ref.coordinates[tile.col_axis] = ref.coordinates[tile.col_axis] + position.col;
   if (tile.col_end) ref.ends[tile.col_axis] = min(ref.ends[tile.col_axis], *tile.col_end);
   return ref;
+}
+
+// The view's own ends still hold, so that a placed access touches no element that the verified one does not.
+Place GlobalView::placed(const Loader& from, const Position<Expr>& position) const {
+  std::vector<TileCoordinate> at;
+  for (const Expr& origin : tile.origin) at.push_back({context_.let("origin", origin), 0});
+  at[tile.row_axis].offset = position.row;
+  at[tile.col_axis].offset = position.col;
+  Place place = from.locate(at, [&](const std::string& name, const Expr& value) { return context_.let(name, value); });
+  const std::vector<Expr> ends = unplaced(position).ends;
+  for (std::size_t axis = 0; axis < at.size(); ++axis) place.exists = place.exists & less(at[axis].sum(), ends[axis]);
+  return place;
+}
+
+GlobalRef GlobalView::at(const Position<Expr>& position) const {
+  if (loader == nullptr) return unplaced(position);
+  Place place = placed(*loader, position);
+  return {loader->tensor, std::move(place.coordinates),
+          context_.placement->interface.tensors.at(loader->tensor).extents, place.exists};
+}
+
+TensorCopy GlobalView::box_at(const Position<Expr>& corner) const {
+  if (loader == nullptr) return {.coordinates = unplaced(corner).coordinates};
+  Place place = placed(*loader, corner);
+  std::vector<Expr>& coordinates = place.coordinates;
+  // TMA takes no condition, and leaves a box beyond the tensor's end alone.
+  coordinates.at(0) =
+      select(place.exists, coordinates[0], context_.placement->interface.tensors.at(loader->tensor).extents.at(0));
+  TensorCopy copy{.coordinates = std::move(coordinates)};
+  for (std::size_t side = 0; loader->walk && side < place.taps.size(); ++side) {
+    copy.coordinates.at(2 + side) = copy.coordinates.at(2 + side) - place.taps[side];
+    copy.taps.push_back(place.taps[side] & PixelWalk::max_tap);
+  }
+  return copy;
 }
 
 SharedView::SharedView(const LoweringContext& context, const SharedTile& tile)

@@ -8,17 +8,27 @@ namespace samebit::ir {
 /// A GlobalTile with its name resolved.
 class GlobalView {
  public:
-  GlobalView(const LoweringContext& context, const GlobalTile& tile);
+  GlobalView(LoweringContext& context, const GlobalTile& tile);
 
   const GlobalTile& tile;
   const int id;
   const GlobalTensor& tensor;
+  const Loader* const loader;  ///< If the tensor is a view.
 
   /// How many elements one access may cover along an axis of the tile.
   [[nodiscard]] int width_along(Axis axis) const;
   [[nodiscard]] bool is_contiguous_along(Axis axis) const { return tensor_axis(axis) == tensor.contiguous_axis; }
   [[nodiscard]] int tensor_axis(Axis axis) const { return axis == Axis::row ? tile.row_axis : tile.col_axis; }
+  /// Of a view, these two may name values: call them where the access goes.
   [[nodiscard]] GlobalRef at(const Position<Expr>& position) const;
+  /// A TMA copy of the box with that corner, with only its coordinates filled in.
+  [[nodiscard]] TensorCopy box_at(const Position<Expr>& corner) const;
+
+ private:
+  [[nodiscard]] GlobalRef unplaced(const Position<Expr>& position) const;
+  [[nodiscard]] Place placed(const Loader& from, const Position<Expr>& position) const;
+
+  LoweringContext& context_;
 };
 
 /// A SharedTile with its name and stage resolved.

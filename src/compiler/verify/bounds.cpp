@@ -181,8 +181,24 @@ class BoundsCheck {
     for (const auto& [ref, bytes] : references.global) {
       const GlobalTensor& tensor = interface_.tensors[ref->tensor];
       for (std::size_t axis = 0; axis < ref->coordinates.size(); ++axis) {
-        check_coordinate(tensor, axis, ref->coordinates[axis], is_at_most(ref->ends[axis], tensor.extents[axis]));
+        // A placed access tests both of its ends.
+        check_coordinate(tensor, axis, ref->condition ? 0 : ref->coordinates[axis],
+                         is_at_most(ref->ends[axis], tensor.extents[axis]));
       }
+    }
+  }
+
+  // TMA stops at the extents by itself, and loads zeros for rows before the first.
+  void check_box(const TensorCopy& copy) {
+    const TensorMap& map = kernel_.tensor_maps[copy.map];
+    const GlobalTensor& tensor = interface_.tensors[map.tensor];
+    for (int axis = 0; axis < std::ssize(tensor.extents); ++axis) {
+      const bool counts_rows = map.walk ? axis >= 2 : axis == map.row_axis;
+      if (!copy.barrier || !counts_rows) check_coordinate(tensor, axis, copy.coordinates[axis], true);
+    }
+    for (const Expr& tap : copy.taps) {
+      if (!range(tap).fits(0, PixelWalk::max_tap))
+        findings_.add(Fault::out_of_bounds, tensor.name, "TMA's taps run from 0 to {}", PixelWalk::max_tap);
     }
   }
 
@@ -199,12 +215,7 @@ class BoundsCheck {
       check(branch->body, warps_);
       check(branch->otherwise, warps_);
     } else if (const auto* copy = std::get_if<TensorCopy>(&op.kind)) {
-      const GlobalTensor& tensor = interface_.tensors[kernel_.tensor_maps[copy->map].tensor];
-      // TMA stops at the extents by itself, and loads zeros for rows before the first.
-      for (int axis = 0; axis < std::ssize(tensor.extents); ++axis) {
-        if (!copy->barrier || axis != kernel_.tensor_maps[copy->map].row_axis)
-          check_coordinate(tensor, axis, copy->coordinates[axis], true);
-      }
+      check_box(*copy);
     }
   }
 

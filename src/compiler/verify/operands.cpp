@@ -67,6 +67,11 @@ class OperandCheck {
       findings_.add(Fault::operand_mismatch, region.name, "TMA cannot move a box of {} x {} of {}", map.rows, map.cols,
                     tensor.name);
     }
+    const bool can_walk = map.walk && map.walk->is_within_limits() && op.barrier && map.layers == 1 &&
+                          tensor.extents.size() == 4 && tensor.contiguous_axis == 1 && map.row_axis == 3;
+    if (map.walk.has_value() != can_walk || op.taps.size() != (can_walk ? 2 : 0)) {
+      findings_.add(Fault::operand_mismatch, tensor.name, "TMA cannot walk through its pixels like that");
+    }
     if (map.swizzle_bytes != region.swizzle_bytes ||
         (map.swizzle_bytes != 0 && (row_bytes != map.swizzle_bytes || map.rows % 8 != 0))) {
       findings_.add(Fault::illegal_swizzle, region.name, "a swizzled TMA box is whole 8-row groups of one panel");

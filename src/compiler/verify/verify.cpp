@@ -23,8 +23,8 @@ bool can_run(const ir::Findings& findings) {
 }  // namespace
 
 struct Verifier {
-  static Verification run(ir::Program program, const Target& target, ir::Findings findings,
-                          std::span<const ir::Scalars> whole_tiles) {
+  /// The checks that hold for every launch.
+  static void inspect(const ir::Program& program, const Target& target, ir::Findings& findings) {
     for (const ir::Kernel& kernel : program.kernels) {
       ir::check_resources(kernel, target, findings);
       ir::Findings unnamed;
@@ -36,14 +36,31 @@ struct Verifier {
       ir::check_opacity(kernel, findings);
       ir::check_bounds(program.interface, kernel, findings);
     }
+  }
+
+  static Verification conclude(ir::Program program, const Target& target, ir::Findings findings) {
+    if (!findings.empty()) return {std::move(findings), std::nullopt};
+    return {{}, Verified(std::make_shared<const ir::Program>(std::move(program)), target)};
+  }
+
+  static Verification run(ir::Program program, const Target& target, ir::Findings findings,
+                          std::span<const ir::Scalars> whole_tiles) {
+    inspect(program, target, findings);
     if (can_run(findings)) {
       const std::vector<ir::Scalars> cases = ir::edge_cases(program, findings);
       if (cases.empty()) findings.add(Fault::malformed, "requirements", "no small run-time values meet them");
       for (const ir::Scalars& scalars : cases) ir::check_run(program, scalars, findings);
       for (const ir::Scalars& scalars : whole_tiles) ir::check_run(program, scalars, findings, true);
     }
-    if (!findings.empty()) return {std::move(findings), std::nullopt};
-    return {{}, Verified(std::make_shared<const ir::Program>(std::move(program)), target)};
+    return conclude(std::move(program), target, std::move(findings));
+  }
+
+  /// Placing changes global addresses and the scalars' values, and leaves what interpretation has checked as it is.
+  static Verification place(const ir::Schedule& schedule, const ir::Placement& placement, const Target& target) {
+    ir::Findings findings;
+    ir::Program program = ir::lower_placed(schedule, placement, target, findings);
+    inspect(program, target, findings);
+    return conclude(std::move(program), target, std::move(findings));
   }
 };
 
@@ -51,7 +68,9 @@ Verification verify(const ir::Schedule& schedule, const Target& target, std::spa
   ir::Findings findings;
   ir::Program program = ir::lower(schedule, target, findings);
   ir::check_precision(schedule, findings);
-  return Verifier::run(std::move(program), target, std::move(findings), whole_tiles);
+  Verification verification = Verifier::run(std::move(program), target, std::move(findings), whole_tiles);
+  if (!verification.verified || !schedule.placement) return verification;
+  return Verifier::place(schedule, *schedule.placement, target);
 }
 
 Verification verify(ir::Program program, const Target& target, std::span<const ir::Scalars> whole_tiles) {

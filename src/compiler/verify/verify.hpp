@@ -16,6 +16,7 @@ struct Verification {
 };
 
 /// Lowers, then verifies. `whole_tiles` are further run-time values to try, at which no tile reaches past the output.
+/// A schedule with a placement is verified on its views, then placed and inspected again.
 Verification verify(const ir::Schedule& schedule, const Target& target,
                     std::span<const decltype(Arguments::scalars)> whole_tiles = {});
 

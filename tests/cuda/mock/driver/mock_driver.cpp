@@ -1,6 +1,7 @@
 #include "mock_driver.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -250,6 +251,22 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
   }
   state.tensor_maps.push_back(type);
   return valid_if(valid);
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* data,
+                                 const cuuint64_t* extents, const cuuint64_t* strides, const int* lower,
+                                 const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  bool valid = rank == 4;
+  for (int side = 0; valid && side < 2; ++side) {
+    valid = std::min(lower[side], upper[side]) >= -128 && std::max(lower[side], upper[side]) <= 127 &&
+            static_cast<std::int64_t>(extents[side + 1]) + upper[side] > lower[side] && steps[side + 1] - 1 < 8;
+  }
+  if (!valid) return valid_if(false);
+  const std::array<cuuint32_t, 4> box{channels, pixels, 1, 1}, ones{1, 1, 1, 1};
+  return cuTensorMapEncodeTiled(map, type, rank, data, extents, strides, box.data(), ones.data(), interleave, swizzle,
+                                promotion, fill);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
