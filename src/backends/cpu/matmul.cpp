@@ -1,13 +1,13 @@
 #include "backends/cpu/matmul.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "backends/cpu/activations.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/threads.hpp"
 #include "backends/cpu/tile.hpp"
+#include "backends/cpu/tiling.hpp"
 #include "base/error.hpp"
 
 namespace samebit::cpu {
@@ -31,67 +31,13 @@ int threads_worth_waking(const Machine& machine, const MatmulCall& call) {
   return machine.threads_for(call.batch * (call.m + several) * call.n, call.arithmetic.int_dot ? work / 4 : work);
 }
 
-// An axis of the output, cut into nearly equal parts that are multiples of `step`.
-class Axis {
- public:
-  Axis(std::int64_t extent, int limit, int step) : extent_(extent), step_(step) { limit_to(limit); }
-
-  [[nodiscard]] int part() const { return part_; }
-  [[nodiscard]] std::int64_t parts() const { return ceil_div<std::int64_t>(extent_, part_); }
-  [[nodiscard]] int length(std::int64_t index) const {
-    return static_cast<int>(std::min<std::int64_t>(part_, extent_ - index * part_));
-  }
-  [[nodiscard]] bool can_shrink() const { return part_ > step_; }
-  void shrink() { limit_to(part_ - step_); }
-
- private:
-  void limit_to(std::int64_t limit) {
-    part_ = static_cast<int>(round_up<std::int64_t>(ceil_div(extent_, ceil_div(extent_, limit)), step_));
-  }
-
-  std::int64_t extent_;
-  int step_;
-  int part_ = 0;
-};
-
-// Threads share nothing but the count of tiles taken, and each output belongs to one tile.
-class Tiling {
- public:
-  Tiling(const MatmulCall& call, const Schedule& schedule, int threads)
-      : batch_(call.batch), rows_(call.m, schedule.m, row_step), cols_(call.n, schedule.n, col_step) {
-    const int sum_levels = std::bit_width(static_cast<unsigned>(call.arithmetic.k_pieces));
-    while (rows_.part() * cols_.part() * sum_levels > max_sums) rows_.shrink();
-    while (!keeps_busy(threads) && (rows_.can_shrink() || cols_.can_shrink())) {
-      // Square tiles pack the least, but a second tile of rows makes the other families read B twice.
-      const bool narrower = schedule.family != Family::packed || 2 * cols_.part() >= rows_.part();
-      (cols_.can_shrink() && (narrower || !rows_.can_shrink()) ? cols_ : rows_).shrink();
-    }
-  }
-
-  [[nodiscard]] std::int64_t count() const { return batch_ * rows_.parts() * cols_.parts(); }
-
-  [[nodiscard]] Tile tile(std::int64_t index) const {
-    const std::int64_t col = index % cols_.parts();
-    const std::int64_t row = index / cols_.parts() % rows_.parts();
-    return {index / cols_.parts() / rows_.parts(), row * rows_.part(), col * cols_.part(), rows_.length(row),
-            cols_.length(col)};
-  }
-
- private:
-  static constexpr int max_sums = 1 << 21;
-
-  // Whether the threads would idle for at most a tenth of the time.
-  [[nodiscard]] bool keeps_busy(std::int64_t threads) const {
-    return round_up(count(), threads) - count() <= count() / 10;
-  }
-
-  std::int64_t batch_;
-  Axis rows_, cols_;
-};
+Tiling tiling_of(const MatmulCall& call, const Schedule& schedule, int threads) {
+  return {call.batch, call.m, call.n, call.arithmetic.k_pieces, schedule, threads};
+}
 
 void run(const Machine& machine, const MatmulCall& call, const Schedule& schedule) {
   const int threads = threads_worth_waking(machine, call);
-  const Tiling tiling(call, schedule, threads);
+  const Tiling tiling = tiling_of(call, schedule, threads);
   if (call.packed && call.arithmetic.int_dot) {
     const QuantisedRows a = quantised(machine, call, *call.packed);
     return for_each_task(threads, tiling.count(), [&](std::int64_t index) {
@@ -147,7 +93,7 @@ std::int64_t cpu_matmul_tasks(const MatmulProblem& problem, std::string_view sch
   MatmulCall call{problem.batch, problem.m, problem.n, problem.k};
   call.arithmetic = problem.arithmetic;
   if (cpu::runs_transposed(problem)) std::swap(call.m, call.n);
-  return cpu::Tiling(call, *parsed, cpu::threads_worth_waking(cpu::this_machine(), call)).count();
+  return cpu::tiling_of(call, *parsed, cpu::threads_worth_waking(cpu::this_machine(), call)).count();
 }
 
 void cpu_matmul(const MatmulCall& call, std::string_view schedule) {

@@ -13,7 +13,7 @@ namespace {
 constexpr std::align_val_t cache_line{64};
 
 // The spans have no destructors, so a call from a static object's destructor finds them empty rather than dangling.
-thread_local std::array<std::span<std::byte>, 4> buffers;
+thread_local std::array<std::span<std::byte>, 5> buffers;
 
 void release(std::span<std::byte>& buffer) { ::operator delete(std::exchange(buffer, {}).data(), cache_line); }
 

@@ -4,14 +4,9 @@
 
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/schedule.hpp"
+#include "backends/cpu/tiling.hpp"
 
 namespace samebit::cpu {
-
-/// The outputs of one task.
-struct Tile {
-  std::int64_t batch, row, col;
-  int rows, cols;
-};
 
 Block block_of(const MatrixView& view, const Tile& part);
 
