@@ -1,5 +1,6 @@
 # Inputs and golden hashes, shared with the CPU back end's tests.
-add_library(contract_cases STATIC cases/inputs.cpp cases/attention_inputs.cpp cases/golden.cpp cases/h100.cpp)
+add_library(contract_cases STATIC cases/inputs.cpp cases/attention_inputs.cpp cases/conv_inputs.cpp cases/golden.cpp
+            cases/h100.cpp)
 target_include_directories(contract_cases PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(contract_cases PUBLIC samebit_contract samebit_io)
 

@@ -18,12 +18,13 @@ namespace {
 constexpr std::string_view reference_sources =
     "-include base/number.cpp -include base/digest.cpp -include base/hash.cpp "
     "$(printf -- '-include %s ' src/contract/{contract,matmul,int_dot_sum,packed_*,row_reference,row_ops}.cpp "
-    "src/contract/attention{,_reference}.cpp tests/contract/cases/{inputs,attention_inputs,golden}.cpp) "
+    "src/contract/{attention,conv}{,_reference}.cpp "
+    "tests/contract/cases/{inputs,attention_inputs,conv_inputs,golden}.cpp) "
     "tests/contract/cases/print_hashes.cpp";
 constexpr std::string_view back_end_sources =
     "-DSAMEBIT_HASH_CPU_BACK_END src/base/{number,digest,hash}.cpp src/contract/*.cpp "
     "$(ls src/backends/cpu/*.cpp | grep -v cpu_backend) "
-    "tests/contract/cases/{inputs,attention_inputs,golden,print_hashes}.cpp";
+    "tests/contract/cases/{inputs,attention_inputs,conv_inputs,golden,print_hashes}.cpp";
 constexpr std::string_view reckless = "-Ofast -ffast-math -ffp-contract=fast -march=native";
 
 void expect_golden_hashes(std::string_view compiler, std::string_view flags, std::string_view sources) {

@@ -38,7 +38,7 @@ std::uint32_t sum_of(const Arithmetic& arithmetic, int k, const std::vector<Prod
 
 TEST(Contract, KeepsItsGoldenHashes) {
   const auto attention = [](const AttentionCall& call) { reference_attention(call); };
-  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention), cases::golden_contract_hashes());
+  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention, reference_conv), cases::golden_contract_hashes());
 }
 
 TEST(Contract, NamesRoundTrip) {

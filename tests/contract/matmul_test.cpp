@@ -86,7 +86,7 @@ TEST(ReferenceMatmul, IgnoresAndKeepsTheCallersRoundingMode) {
   const IeeeEnvironment restore;
   std::fesetround(FE_UPWARD);
   const auto attention = [](const AttentionCall& call) { reference_attention(call); };
-  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention), cases::golden_contract_hashes());
+  EXPECT_EQ(cases::contract_hashes(reference_matmul, attention, reference_conv), cases::golden_contract_hashes());
   EXPECT_EQ(std::fegetround(), FE_UPWARD);
 }
 

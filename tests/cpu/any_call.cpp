@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 
 #include "backends/cpu/attention.hpp"
+#include "backends/cpu/conv.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "backends/cpu/schedule.hpp"
 
@@ -22,6 +23,12 @@ cases::Attention attending(const Kernels& kernels, int threads, const std::strin
                            std::int64_t prepared_bytes) {
   return [machine = Machine{&kernels, threads, 1, prepared_bytes}, schedule](const AttentionCall& call) {
     attention_on(machine, call, schedule.empty() ? cpu_attention_schedules(problem_of(call)).front() : schedule);
+  };
+}
+
+cases::Conv convolving(const Kernels& kernels, int threads, const std::string& schedule) {
+  return [machine = Machine{&kernels, threads, 1}, schedule](const ConvCall& call) {
+    conv_on(machine, call, schedule.empty() ? cpu_conv_schedules(problem_of(call)).front() : schedule);
   };
 }
 

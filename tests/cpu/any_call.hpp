@@ -6,6 +6,7 @@
 
 #include "backends/cpu/machine.hpp"
 #include "contract/cases/attention_inputs.hpp"
+#include "contract/cases/conv_inputs.hpp"
 #include "contract/cases/inputs.hpp"
 
 namespace samebit::cpu {
@@ -15,6 +16,7 @@ cases::Matmul on(const Kernels& kernels, int threads, const std::string& schedul
                  std::int64_t prepared_bytes = Machine{}.prepared_bytes);
 cases::Attention attending(const Kernels& kernels, int threads, const std::string& schedule = {},
                            std::int64_t prepared_bytes = Machine{}.prepared_bytes);
+cases::Conv convolving(const Kernels& kernels, int threads, const std::string& schedule = {});
 const Kernels& fastest();
 
 class EachInstructionSet : public testing::TestWithParam<const Kernels*> {

@@ -73,7 +73,8 @@ INSTANTIATE_TEST_SUITE_P(Cpu, EachInstructionSet, testing::ValuesIn(instruction_
                          [](const auto& info) { return std::string(info.param->name); });
 
 TEST_P(EachInstructionSet, KeepsTheGoldenHashes) {
-  EXPECT_EQ(cases::contract_hashes(on(kernels(), 1), attending(kernels(), 1)), cases::golden_contract_hashes());
+  EXPECT_EQ(cases::contract_hashes(on(kernels(), 1), attending(kernels(), 1), convolving(kernels(), 1)),
+            cases::golden_contract_hashes());
 }
 
 TEST_P(EachInstructionSet, EqualsTheOutputsCapturedFromAnH100) {
@@ -168,7 +169,8 @@ TEST(CpuMatmul, IgnoresAndKeepsTheCallersFloatingPointEnvironment) {
 #endif
   // More threads than any other test uses, so that some are born in this environment.
   EXPECT_TRUE(inputs.result_of(on(fastest(), 24)) == expected);
-  EXPECT_EQ(cases::contract_hashes(on(fastest(), 1), attending(fastest(), 1)), cases::golden_contract_hashes());
+  EXPECT_EQ(cases::contract_hashes(on(fastest(), 1), attending(fastest(), 1), convolving(fastest(), 1)),
+            cases::golden_contract_hashes());
   EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
 #ifdef __SSE__
   EXPECT_EQ(_mm_getcsr(), control);

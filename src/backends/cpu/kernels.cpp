@@ -15,6 +15,7 @@ namespace samebit::cpu::HWY_NAMESPACE {
 WeightKernels weight_kernels(bool with_vnni);
 RowKernel row_kernel();
 const AttentionKernels* attention_kernels();
+const ConvKernels* conv_kernels();
 
 namespace {
 
@@ -44,7 +45,8 @@ Kernels kernels(bool with_vnni) {
           .finish = finish,
           .weights = weight_kernels(with_vnni),
           .compute_row = row_kernel(),
-          .attention = attention_kernels()};
+          .attention = attention_kernels(),
+          .conv = conv_kernels()};
 }
 
 }  // namespace

@@ -114,6 +114,7 @@ using RowKernel = void (*)(const RowCall& call, std::int64_t row, int threads);
 void share_row(int parts, bool flushing, const std::function<void(int)>& work);
 
 struct AttentionKernels;
+struct ConvKernels;
 
 /// The SIMD code for one instruction set. It needs the default floating-point environment.
 struct Kernels {
@@ -143,6 +144,7 @@ struct Kernels {
   WeightKernels weights;
   RowKernel compute_row;
   const AttentionKernels* attention;
+  const ConvKernels* conv;
 };
 
 /// The kernels that this processor can run, fastest first. Never empty.

@@ -9,7 +9,8 @@
 
 namespace samebit {
 struct AttentionCall;
-}
+struct ConvCall;
+}  // namespace samebit
 
 namespace samebit::cpu {
 
@@ -20,7 +21,7 @@ struct Machine {
   /// A thread is woken only for at least this many multiply-adds, about ten microseconds' worth.
   std::int64_t least_work_per_thread = 1 << 19;
   /// A leading norm and the integer-dot contract prepare about this many bytes of A at a time, and at least one row.
-  /// Split attention keeps as many bytes of segments.
+  /// Split attention keeps as many bytes of segments, and a split convolution at most as many of sums.
   std::int64_t prepared_bytes = 8 << 20;
 
   /// For items that each take as long as so many multiply-adds. Reals would raise the caller's inexact flag.
@@ -52,5 +53,8 @@ void row_op_on(const Machine& machine, const RowCall& call);
 
 /// `cpu_attention` likewise.
 void attention_on(const Machine& machine, const AttentionCall& call, std::string_view schedule);
+
+/// `cpu_conv` likewise.
+void conv_on(const Machine& machine, const ConvCall& call, std::string_view schedule);
 
 }  // namespace samebit::cpu

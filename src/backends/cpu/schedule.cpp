@@ -1,6 +1,7 @@
 #include "backends/cpu/schedule.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
 #include <tuple>
@@ -13,15 +14,9 @@
 namespace samebit::cpu {
 namespace {
 
-// The limits bound each thread's scratch memory.
-constexpr Schedule largest_packed{Family::packed, 1536, 1024, max_packed_depth};
-constexpr Schedule largest_skinny{Family::skinny, 48, 4096, 8192};
-constexpr Schedule largest_integer{Family::integer, 1536, 1024, 32768};
-// Matrix-unit blocks must not straddle two steps.
-constexpr int k_step = 32;
-
 constexpr std::string_view name_of(Family family) {
-  return family == Family::packed ? "packed" : (family == Family::skinny ? "skinny" : "integer");
+  constexpr std::array<std::string_view, 4> names{"packed", "skinny", "integer", "depthwise"};
+  return names.at(static_cast<std::size_t>(family));
 }
 
 // The extents and B as the kernels see them.
@@ -56,9 +51,8 @@ Schedule default_schedule(const MatmulProblem& problem) {
   }
   // The emulation keeps B's powers in the cache too, and spends so long on a block that packing hardly counts.
   if (uses_matrix_unit(problem.arithmetic.contract)) return {Family::packed, 384, shape.m <= 12 ? 64 : 128, 256};
-  // A block of B fills up to half of the second-level cache. With few rows most of the time goes into fetching it.
-  const int floats =
-      static_cast<int>(std::bit_floor(std::clamp<std::size_t>(cache_sizes().second_level / 8, 1 << 15, 1 << 17)));
+  // With few rows most of the time goes into fetching B.
+  const int floats = cached_block_floats();
   const int k = shape.m > 96 ? 256 : shape.b_by_column ? floats / 128 : 128;
   return {Family::packed, 1536, floats / k, k};
 }
@@ -119,7 +113,7 @@ std::string name_of(const Schedule& schedule) {
 }
 
 std::optional<Schedule> parse_schedule(std::string_view name) {
-  for (const Schedule& limit : {largest_packed, largest_skinny, largest_integer}) {
+  for (const Schedule& limit : {largest_packed, largest_skinny, largest_integer, largest_depthwise}) {
     if (!name.starts_with(name_of(limit.family))) continue;
     std::string_view rest = name.substr(name_of(limit.family).size());
     Schedule schedule{limit.family, 0, 0, 0};
@@ -131,6 +125,10 @@ std::optional<Schedule> parse_schedule(std::string_view name) {
     }
   }
   return std::nullopt;
+}
+
+int cached_block_floats() {
+  return static_cast<int>(std::bit_floor(std::clamp<std::size_t>(cache_sizes().second_level / 8, 1 << 15, 1 << 17)));
 }
 
 bool runs_transposed(const MatmulProblem& problem) {
@@ -162,6 +160,9 @@ std::string cpu_matmul_refusal(const MatmulProblem& problem, std::string_view sc
         schedule, default_cpu_matmul_schedule(problem), cpu::row_step, cpu::col_step,
         int_dot ? panel_depth : cpu::k_step,
         int_dot ? name_of(cpu::largest_integer) : name_of(cpu::largest_packed) + " or " + name_of(cpu::largest_skinny));
+  }
+  if (parsed->family == cpu::Family::depthwise) {
+    return fmt::format("{} runs only convolutions; use {}", schedule, default_cpu_matmul_schedule(problem));
   }
   if ((parsed->family == cpu::Family::integer) != int_dot) {
     return fmt::format("{} {} the integer-dot contract; use {}", schedule, int_dot ? "cannot run" : "runs only",

@@ -127,9 +127,49 @@ std::string attention_hashes(const Attention& attention) {
   return lines;
 }
 
+// Every kind of value, with a stride, a dilation and groups. Then ordinary values in another layout, with sequences
+// of 70 or 72 products, which a matmul's pieces would cut elsewhere.
+std::vector<ConvRecipe> conv_recipes(Format format) {
+  std::vector<ConvRecipe> recipes;
+  const DType stored = storage_of(format);
+  for (const auto& [a, b] : value_patterns(format)) {
+    recipes.push_back({.shape = {2, 6, 4, 2, {4, 3, 2, 1}, {4, 2, 1, 2, 2}},
+                       .tensors = {{.dtype = stored, .values = a}, {.dtype = stored, .values = b}, {.values = b}},
+                       .seed = recipes.size()});
+  }
+  const ConvOperand last{.order = channels_last};
+  for (const int k_pieces : {1, 4}) {
+    recipes.push_back({.shape = {1, 2, 2, 1, {9, 7, 1, 3}, {8, 5, 1, 2}},
+                       .arithmetic = {.k_pieces = k_pieces},
+                       .tensors = {last, last, last},
+                       .bias = ConvOperand{.dtype = DType::bf16}});
+  }
+  return recipes;
+}
+
+std::string conv_hashes(const Conv& conv) {
+  std::string lines;
+  for (const ConvDirection direction : all_conv_directions) {
+    for (const Arithmetic& arithmetic : all_arithmetic()) {
+      std::vector<std::byte> outputs;
+      for (ConvRecipe recipe : conv_recipes(arithmetic.operands)) {
+        recipe.direction = direction;
+        recipe.arithmetic = {arithmetic.contract, arithmetic.operands, recipe.arithmetic.k_pieces};
+        // In f32, the result shows every bit of a sum.
+        recipe.tensors[result_of(direction)].dtype = DType::f32;
+        if (direction == ConvDirection::grad_input) recipe.tensors.y.values = recipe.tensors.x.values;
+        for (const std::byte byte : ConvInputs(recipe).result_of(conv)) outputs.push_back(byte);
+      }
+      lines += fmt::format("{} {} {} {}\n", name_of(direction), name_of(arithmetic.contract),
+                           name_of(arithmetic.operands), sha256(outputs));
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
-std::string contract_hashes(const Matmul& matmul, const Attention& attention) {
+std::string contract_hashes(const Matmul& matmul, const Attention& attention, const Conv& conv) {
   std::string lines;
   for (Arithmetic arithmetic : all_arithmetic()) {
     for (const int k_pieces : {1, 2, 8}) {
@@ -141,7 +181,7 @@ std::string contract_hashes(const Matmul& matmul, const Attention& attention) {
       }
     }
   }
-  return lines + packed_hashes(matmul) + attention_hashes(attention);
+  return lines + packed_hashes(matmul) + attention_hashes(attention) + conv_hashes(conv);
 }
 
 std::string golden_contract_hashes() {
