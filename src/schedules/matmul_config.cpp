@@ -66,8 +66,9 @@ std::optional<MatmulConfig> parse_matmul_config(std::string_view name) {
       (!rest.starts_with("-b") || take(rest, "-b", config.band)) &&
       (!rest.starts_with("-c") || take(rest, "-c", config.cluster)) &&
       (!rest.starts_with("-l") || take(rest, "-l", config.copiers)) &&
-      (!rest.starts_with("-i") || (take(rest, "-i", config.instruction[0]) && take(rest, "x", config.instruction[1]) &&
-                                   take(rest, "x", config.instruction[2]))) &&
+      (!rest.starts_with("-i") || rest.starts_with("-interleaved") ||
+       (take(rest, "-i", config.instruction[0]) && take(rest, "x", config.instruction[1]) &&
+        take(rest, "x", config.instruction[2]))) &&
       (!rest.starts_with("-r") ||
        (take(rest, "-r", config.resident[0]) && take(rest, "x", config.resident[1], max_resident_k)));
   for (const auto& [text, flag] : flags) config.*flag = take(rest, text);
