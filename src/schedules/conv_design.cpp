@@ -1,8 +1,9 @@
+#include "schedules/conv_design.hpp"
+
 #include <fmt/core.h>
 
 #include "schedules/conv.hpp"
 #include "schedules/conv_loaders.hpp"
-#include "schedules/conv_space.hpp"
 
 namespace samebit {
 namespace {

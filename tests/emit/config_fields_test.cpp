@@ -20,7 +20,7 @@ Changes changes_of(const MatmulConfig& base) {
   MatmulConfig config = base;
   // This stops compiling when a field is added. Give the new one a change below.
   auto& [family, m, n, k, warps_m, warps_n, stages, band, cluster, n_leads, tma, swap, staged, split, half, copiers,
-         instruction, prefetch, direct, resident] = config;
+         instruction, prefetch, direct, resident, interleaved] = config;
   Changes changes;
   const auto add = [&](const char* name, auto& field, const auto& value) {
     field = value;
@@ -41,13 +41,15 @@ Changes changes_of(const MatmulConfig& base) {
   add("stages", stages, stages + 1);
   add("prefetch", prefetch, prefetch + 1);
   add("copiers", copiers, copiers + 1);
-  for (const auto& [name, field] : std::initializer_list<std::pair<const char*, bool*>>{{"n_leads", &n_leads},
-                                                                                        {"tma", &tma},
-                                                                                        {"swap", &swap},
-                                                                                        {"staged", &staged},
-                                                                                        {"split", &split},
-                                                                                        {"half", &half},
-                                                                                        {"direct", &direct}}) {
+  for (const auto& [name, field] :
+       std::initializer_list<std::pair<const char*, bool*>>{{"n_leads", &n_leads},
+                                                            {"tma", &tma},
+                                                            {"swap", &swap},
+                                                            {"staged", &staged},
+                                                            {"split", &split},
+                                                            {"half", &half},
+                                                            {"direct", &direct},
+                                                            {"interleaved", &interleaved}}) {
     add(name, *field, !*field);
   }
   add("instruction", instruction, std::array{16, 8, 16});
