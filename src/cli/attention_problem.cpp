@@ -59,7 +59,7 @@ class Attention final : public Spec {
   }
 
   [[nodiscard]] std::shared_ptr<const Job> job(Context& context) const override {
-    return std::make_shared<AttentionJob>(context, under(attention_arithmetic(context, request())));
+    return std::make_shared<AttentionJob>(context, under(allowed_arithmetic(context, request())));
   }
 
   [[nodiscard]] std::vector<std::string> schedules(const Target& target) const override {

@@ -72,7 +72,7 @@ class AttentionRun final : public Run {
     attention(device, q, k, v, out, options);
 
     Result result{{{"out", memory.download(out)}},
-                  attention_arithmetic(context, attention_request(q.dtype(), options.contract))};
+                  allowed_arithmetic(context, attention_request(q.dtype(), options.contract))};
     if (options.lse) result.tensors.emplace_back("lse", memory.download(*options.lse));
     return result;
   }

@@ -36,9 +36,7 @@ std::string problem_text(const MatmulSpec& spec) {
     if (wanted) text += fmt::format(",{}={}", key, value);
   };
   add_if(spec.batch != 1, "batch", spec.batch);
-  add_if(true, spec.a == spec.b ? "dtype" : "a_dtype", name_of(spec.a));
-  add_if(spec.a != spec.b, "b_dtype", name_of(spec.b));
-  add_if(spec.a != spec.b || spec.out != spec.a, "out_dtype", name_of(spec.out));
+  text += dtypes_text(spec.a, spec.b, spec.out);
   add_if(spec.trans_a, "trans_a", 1);
   add_if(spec.trans_b && !spec.weights, "trans_b", 1);
   if (spec.weights) add_if(true, "weights", name_of(*spec.weights));
@@ -47,7 +45,7 @@ std::string problem_text(const MatmulSpec& spec) {
   if (spec.norm) add_if(spec.norm != spec.a, "norm_dtype", name_of(*spec.norm));
   add_if(spec.bias.has_value(), "bias", 1);
   add_if(spec.c.has_value(), "beta", 1);
-  add_if(spec.compute != Compute::as_stored, "compute", compute_names.begin()[static_cast<int>(spec.compute)]);
+  add_if(spec.compute != Compute::as_stored, "compute", compute_name(spec.compute));
   add_if(spec.k_pieces != 1, "k_pieces", spec.k_pieces);
   return text;
 }
@@ -64,14 +62,7 @@ class Matmul final : public Spec {
     return fmt::format("{} {} {}", text(), spec_.contract, recorded_ ? matmul_tuning_class(*recorded_) : "");
   }
   [[nodiscard]] std::string types(const Arithmetic& arithmetic) const override {
-    std::string types(name_of(spec_.a));
-    if (spec_.b != spec_.a) types += fmt::format(" x {}", name_of(spec_.b));
-    if (spec_.weights) types += fmt::format(" x {}", name_of(*spec_.weights));
-    const Format operands = arithmetic.operands;
-    if (operands != Format::f32 && (operands != format_of(spec_.a) || operands != format_of(spec_.b))) {
-      types += fmt::format(" as {}", name_of(operands));
-    }
-    return types;
+    return operand_types(spec_.a, spec_.b, spec_.weights, arithmetic);
   }
 
   [[nodiscard]] std::shared_ptr<const Job> job(Context& context) const override {
@@ -101,6 +92,25 @@ class Matmul final : public Spec {
 };
 
 }  // namespace
+
+std::string_view compute_name(Compute compute) { return compute_names.begin()[static_cast<int>(compute)]; }
+
+std::string dtypes_text(DType a, DType b, DType out) {
+  const std::string inputs =
+      a == b ? fmt::format(",dtype={}", name_of(a)) : fmt::format(",a_dtype={},b_dtype={}", name_of(a), name_of(b));
+  return a == b && out == a ? inputs : fmt::format("{},out_dtype={}", inputs, name_of(out));
+}
+
+std::string operand_types(DType a, DType b, std::optional<WeightFormat> weights, const Arithmetic& arithmetic) {
+  std::string types(name_of(a));
+  if (b != a) types += fmt::format(" x {}", name_of(b));
+  if (weights) types += fmt::format(" x {}", name_of(*weights));
+  const Format operands = arithmetic.operands;
+  if (operands != Format::f32 && (operands != format_of(a) || operands != format_of(b))) {
+    types += fmt::format(" as {}", name_of(operands));
+  }
+  return types;
+}
 
 MatmulSettings::MatmulSettings(const Settings& settings, std::string_view contract)
     : trans_a(settings.flag("trans_a").value_or(false)),
@@ -185,8 +195,8 @@ TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool
                         .trans_b = problem.b.contiguous == Contiguous::along_column,
                         .bias = problem.bias,
                         .c = problem.c,
-                        .contract = contract.empty() ? traced.asked_contract : std::string(contract),
-                        .compute = traced.asked_compute,
+                        .contract = contract.empty() ? traced.arithmetic.asked_contract : std::string(contract),
+                        .compute = traced.arithmetic.asked_compute,
                         .k_pieces = traced.options.k_pieces,
                         .weights = problem.packed,
                         .int_dot = traced.options.int_dot,

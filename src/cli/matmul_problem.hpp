@@ -22,6 +22,13 @@ struct MatmulSettings {
   MatmulOptions options;
 };
 
+/// The value of `compute`.
+std::string_view compute_name(Compute compute);
+/// The pairs that spell a product's types in a PROBLEM, each after a comma.
+std::string dtypes_text(DType a, DType b, DType out);
+/// See `Spec::types`.
+std::string operand_types(DType a, DType b, std::optional<WeightFormat> weights, const Arithmetic& arithmetic);
+
 /// The keys of a PROBLEM, which are also the columns of a shapes file.
 std::span<const ShapeColumn> matmul_keys();
 

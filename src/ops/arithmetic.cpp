@@ -18,7 +18,8 @@ Format matrix_operands(const ArithmeticRequest& request) {
     case Compute::tf32:
       return Format::tf32;
   }
-  fail(ErrorKind::bad_input, "matmul: compute is {}, which is no value of Compute", static_cast<int>(request.compute));
+  fail(ErrorKind::bad_input, "{}: compute is {}, which is no value of Compute", request.op,
+       static_cast<int>(request.compute));
 }
 
 Arithmetic integer_dot(const ArithmeticRequest& request) {
@@ -36,7 +37,7 @@ Arithmetic integer_dot(const ArithmeticRequest& request) {
 template <class DefaultContract>
 Arithmetic resolve(const ArithmeticRequest& request, const DefaultContract& default_contract) {
   if (!is_power_of_two(request.k_pieces) || request.k_pieces > max_k_pieces) {
-    fail(ErrorKind::bad_input, "matmul: k_pieces is {}; use a power of two from 1 to {}", request.k_pieces,
+    fail(ErrorKind::bad_input, "{}: k_pieces is {}; use a power of two from 1 to {}", request.op, request.k_pieces,
          max_k_pieces);
   }
   if (request.int_dot) return integer_dot(request);
@@ -63,6 +64,12 @@ Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request
   if (const std::string& why = probes.refusal(arithmetic.contract, arithmetic.operands); !why.empty()) {
     fail(ErrorKind::unsupported, "{}: {}", request.op, why);
   }
+  return arithmetic;
+}
+
+Arithmetic allowed_arithmetic(Context& context, const ArithmeticRequest& request) {
+  const Arithmetic arithmetic = resolve_arithmetic(context, request);
+  context.policy().contracts.require(request.op, arithmetic);
   return arithmetic;
 }
 

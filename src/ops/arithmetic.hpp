@@ -26,6 +26,9 @@ ArithmeticRequest arithmetic_request(const Tensor& a, const RightOperand& b, con
 /// The arithmetic that the call gets on a device. Throws if the request is wrong or the device fails its probe.
 Arithmetic resolve_arithmetic(Context& context, const ArithmeticRequest& request);
 
+/// The same for a caller's call, which the context's policy must allow too.
+Arithmetic allowed_arithmetic(Context& context, const ArithmeticRequest& request);
+
 /// The same for a device that does what its target is expected to.
 Arithmetic resolve_arithmetic(const Target& target, const ArithmeticRequest& request);
 

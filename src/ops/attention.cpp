@@ -15,7 +15,7 @@ namespace {
 
 AttentionCall call_of(Context& context, const AttentionArguments& arguments) {
   AttentionCall call = plan_attention(arguments);
-  call.arithmetic = attention_arithmetic(context, attention_request(call.dtype, arguments.options.contract));
+  call.arithmetic = allowed_arithmetic(context, attention_request(call.dtype, arguments.options.contract));
   return call;
 }
 
@@ -71,12 +71,6 @@ TunedAttention tune_call(Context& context, const AttentionArguments& arguments, 
 }
 
 }  // namespace
-
-Arithmetic attention_arithmetic(Context& context, const ArithmeticRequest& request) {
-  const Arithmetic arithmetic = resolve_arithmetic(context, request);
-  context.policy().contracts.require(request.op, arithmetic);
-  return arithmetic;
-}
 
 void attention(Context& context, const AttentionArguments& arguments) {
   // The deadline of a first use covers the probe too. Other modes spare warm calls the clock.

@@ -35,15 +35,7 @@ class AttentionSubject final : public JobSubject<AttentionJob> {
     return AttentionTestbed::bytes_for(job(), name);
   }
 
-  /// A split may be many times as fast as the default. If an untuned call with a workspace takes one, it comes first,
-  /// so that a search that is cut short stores nothing slower.
-  [[nodiscard]] std::vector<std::string> candidates() const override {
-    std::vector<std::string> names = job().schedules();
-    const std::string untuned = job().untuned_schedule(any_workspace);
-    std::erase(names, untuned);
-    names.insert(names.begin(), untuned);
-    return names;
-  }
+  [[nodiscard]] std::vector<std::string> candidates() const override { return untuned_first(); }
 
   /// The mean over the lengths that a sample covers.
   [[nodiscard]] Work work(const std::string& name) const override {

@@ -5,7 +5,6 @@
 
 #include "backends/cpu/attention.hpp"
 #include "base/error.hpp"
-#include "ops/arithmetic.hpp"
 #include "ops/attention_class.hpp"
 #include "ops/attention_precompiled.hpp"
 #include "ops/kernel_sources.hpp"
@@ -86,11 +85,6 @@ class GeneratedAttention final : public GeneratedKernels<AttentionKernels> {
   }
 
  private:
-  [[nodiscard]] AttentionProblem on_target(AttentionProblem problem) const {
-    problem.arithmetic = samebit::as_generated(problem.arithmetic, target());
-    return problem;
-  }
-
   [[nodiscard]] AttentionProblem as_generated(const AttentionProblem& problem) const override {
     return samebit::as_generated(on_target(problem));
   }

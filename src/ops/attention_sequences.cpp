@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "device/signature.hpp"
 #include "io/host_tensor.hpp"
 #include "ops/tensor_checks.hpp"
 
@@ -130,25 +129,6 @@ std::array<NamedArgument, 4> tensors_of(const Sequences& sequences) {
            {"kv_starts", pointer_to(sequences.kv_starts)},
            {"kv_lens", pointer_to(sequences.kv_lens)},
            {"page_table", pointer_to(sequences.page_table)}}};
-}
-
-void check_apart(std::string_view op, std::span<const NamedArgument> tensors, std::size_t inputs,
-                 std::span<const std::byte> workspace, std::string_view remedy) {
-  const TensorChecks checks{op};
-  checks.aligned_workspace(workspace);
-  std::array<ByteRange, max_tensors> spans;
-  for (std::size_t id = 0; id < tensors.size(); ++id) {
-    const auto& [name, tensor] = tensors[id];
-    if (tensor == nullptr) continue;
-    checks.present(name, *tensor, workspace);
-    spans.at(id) = span_of(*tensor);
-    if (id < inputs) continue;
-    checks.writable(name, *tensor);
-    for (std::size_t before = 0; before < id; ++before) {
-      if (spans.at(id).meets(spans.at(before)))
-        checks.no_overlap(overlap(*tensor, *tensors[before].tensor), name, tensors[before].name, remedy);
-    }
-  }
 }
 
 AttentionView view_with_rank(const Tensor& tensor, int rank) {

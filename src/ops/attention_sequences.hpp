@@ -6,15 +6,11 @@
 #include <string_view>
 
 #include "contract/attention.hpp"
+#include "ops/tensor_checks.hpp"
 #include "samebit/attention.hpp"
 
 // What the ops that take `Sequences` require of them. Nothing here allocates, unless it throws.
 namespace samebit {
-
-struct NamedArgument {
-  std::string_view name;
-  const Tensor* tensor;  ///< Null if it is absent.
-};
 
 /// Where a checked call's tokens lie.
 struct BoundSequences {
@@ -31,10 +27,6 @@ BoundSequences bind_sequences(std::string_view op, const Sequences& sequences, N
 
 /// `q_offsets`, `kv_starts`, `kv_lens` and `page_table`.
 std::array<NamedArgument, 4> tensors_of(const Sequences& sequences);
-
-/// Throws unless each tensor has memory apart from the workspace, and those after the inputs overlap nothing.
-void check_apart(std::string_view op, std::span<const NamedArgument> tensors, std::size_t inputs,
-                 std::span<const std::byte> workspace, std::string_view remedy);
 
 /// The tensor as one of `rank` axes, with leading ones added. An axis along which nothing moves has stride 0.
 AttentionView view_with_rank(const Tensor& tensor, int rank);

@@ -4,6 +4,7 @@
 
 #include "ops/append_kv_kernels.hpp"
 #include "ops/attention_job.hpp"
+#include "ops/conv_job.hpp"
 #include "ops/row_job.hpp"
 #include "samebit/error.hpp"
 
@@ -21,6 +22,7 @@ Context::Context(std::shared_ptr<Hardware> hardware, const std::filesystem::path
       routes_(*this, router_),
       rows_(std::make_shared<RowDispatch>(*this)),
       attention_(std::make_shared<AttentionDispatch>(*this)),
+      conv_(std::make_shared<ConvDispatch>(*this)),
       append_kernels_(std::make_shared<AppendKernels>(*this)) {}
 
 std::vector<ContractOffer> contract_offers(Context& context) {

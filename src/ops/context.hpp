@@ -20,6 +20,7 @@ namespace samebit {
 
 class AppendKernels;
 struct AttentionDispatch;
+struct ConvDispatch;
 struct RowDispatch;
 
 /// What the contexts of one device share, whatever their stores and modes.
@@ -54,6 +55,7 @@ class Context {
   MatmulRoutes& routes() { return routes_; }
   RowDispatch& rows() { return *rows_; }
   AttentionDispatch& attention() { return *attention_; }
+  ConvDispatch& conv() { return *conv_; }
   AppendKernels& append_kernels() { return *append_kernels_; }
   VariantChoices& variant_choices() { return variant_choices_; }
   /// Held while timing, since two measurements on one device would spoil each other. Calls never wait for it.
@@ -69,6 +71,7 @@ class Context {
   MatmulRoutes routes_;
   std::shared_ptr<RowDispatch> rows_;
   std::shared_ptr<AttentionDispatch> attention_;
+  std::shared_ptr<ConvDispatch> conv_;
   std::shared_ptr<AppendKernels> append_kernels_;
   VariantChoices variant_choices_;
 };

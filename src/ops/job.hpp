@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "contract/matmul.hpp"
 #include "device/backend.hpp"
 #include "ops/check.hpp"
 #include "ops/kernels.hpp"
@@ -18,7 +19,6 @@
 namespace samebit {
 
 class Context;
-struct MatmulProblem;
 
 /// One problem of any op on one device: all that routing, tuning and the commands know of it. Warm calls make none.
 class Job {
@@ -42,7 +42,7 @@ class Job {
   /// What the device must have earned by its probe.
   [[nodiscard]] virtual Arithmetic arithmetic() const = 0;
   /// The product whose instructions the device's profile should have rates for, if any.
-  [[nodiscard]] virtual const MatmulProblem* product() const { return nullptr; }
+  [[nodiscard]] virtual std::optional<MatmulProblem> product() const { return std::nullopt; }
   /// Whether the tests run each of the op's kernels on Hopper, so that a default need not be qualified there.
   [[nodiscard]] virtual bool has_only_tested_kernels() const { return true; }
   /// What a call with this much workspace runs if the store has no record.

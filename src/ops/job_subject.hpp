@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/router.hpp"
 #include "tune/subject.hpp"
 
 namespace samebit {
@@ -23,6 +24,16 @@ class JobSubject : public Subject {
 
  protected:
   [[nodiscard]] const OpJob& job() const { return job_; }
+
+  /// A split may be many times as fast as the default. If an untuned call with a workspace takes one, it comes first,
+  /// so that a search that is cut short stores nothing slower.
+  [[nodiscard]] std::vector<std::string> untuned_first() const {
+    std::vector<std::string> names = job_.schedules();
+    const std::string untuned = job_.untuned_schedule(any_workspace);
+    std::erase(names, untuned);
+    names.insert(names.begin(), untuned);
+    return names;
+  }
 
  private:
   OpJob job_;

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/cpu_backend.hpp"
 #include "device/executable.hpp"
+#include "ops/arithmetic.hpp"
 #include "ops/kernel_library.hpp"
 #include "ops/kernels.hpp"
 
@@ -120,6 +121,11 @@ class GeneratedKernels : public Base {
 
  protected:
   [[nodiscard]] const Target& target() const { return loader_.target(); }
+  /// With the contract that the target's instructions are named for.
+  [[nodiscard]] Problem on_target(Problem problem) const {
+    problem.arithmetic = samebit::as_generated(problem.arithmetic, target());
+    return problem;
+  }
 
  private:
   /// The problem that the builder is given.

@@ -27,9 +27,7 @@ MatmulPlan plan_of(Context& context, const Tensor& a, const RightOperand& b, con
          "matmul: b was packed for {}, and the call is on {}; make a PackedWeight for each device", b.device,
          context.name());
   }
-  const Arithmetic arithmetic = resolve_arithmetic(context, arithmetic_request(a, b, options));
-  context.policy().contracts.require("matmul", arithmetic);
-  return {a, b, out, options, arithmetic};
+  return {a, b, out, options, allowed_arithmetic(context, arithmetic_request(a, b, options))};
 }
 
 void mark_host_memory(MatmulProblem& problem, unsigned on_host) {
@@ -49,7 +47,7 @@ class Question {
     is_empty = plan.call_count() == 0;
     unsigned bit = 1;
     for (const void* data : {a.data(), b_.data(), out.data()}) {
-      if (is_on_host(data)) on_host_ |= bit;
+      if (is_on_host(context.backend(), data, options.stream)) on_host_ |= bit;
       bit <<= 1U;
     }
     problem = plan.problem();
@@ -75,14 +73,6 @@ class Question {
   bool is_empty = false;
 
  private:
-  /// An address that the device cannot reach stands for its alignment only.
-  [[nodiscard]] bool is_on_host(const void* address) const try {
-    return address != nullptr && context.backend().locate({&address, 1}, options_.stream) != 0;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::bad_input) throw;
-    return false;
-  }
-
   static Tensor with_rows(const Tensor& tensor, std::int64_t m, bool dense) {
     const std::int64_t rows = broadcast_extent(tensor, 1);
     if (rows == 1) return tensor;

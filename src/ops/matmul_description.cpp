@@ -18,9 +18,10 @@ using Role = TracedSetting::Role;
 /// By Compute: what the operands are rounded to. f32 changes none.
 constexpr std::array<std::string_view, 4> roundings{"f32", "f16", "bf16", "tf32"};
 
-Compute compute_of(const TracedSetting& setting) {
-  const auto* found = std::ranges::find(roundings, setting.value);
-  if (found == roundings.end()) fail(ErrorKind::bad_input, "matmul: {} cannot be '{}'", setting.name, setting.value);
+Compute compute_of(const TracedCall& call, std::string_view name) {
+  const std::string& value = call.setting(name).value;
+  const auto* found = std::ranges::find(roundings, value);
+  if (found == roundings.end()) fail(ErrorKind::bad_input, "{}: {} cannot be '{}'", call.op, name, value);
   return static_cast<Compute>(found - roundings.begin());
 }
 
@@ -46,6 +47,18 @@ RightOperand right_operand_of(const TracedCall& call, const Tensor& a, const Ten
 
 }  // namespace
 
+void describe_request(const std::string& contract, Compute compute, std::vector<TracedSetting>& settings) {
+  settings.push_back({Role::request, "asked_contract", contract});
+  settings.push_back({Role::request, "asked_compute", std::string(roundings.at(static_cast<int>(compute)))});
+}
+
+TracedArithmetic::TracedArithmetic(const TracedCall& call)
+    : contract(name_of(parse_contract(call.setting("contract").value))),
+      compute(compute_of(call, "operands")),
+      k_pieces(parse_number<int>(call.setting("k_pieces").value).value_or(-1)),
+      asked_contract(call.setting("asked_contract").value),
+      asked_compute(compute_of(call, "asked_compute")) {}
+
 CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
                                 const MatmulProblem& problem) {
   CallDescription call{"matmul", problem.arithmetic};
@@ -54,9 +67,7 @@ CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Te
   const bool has_c = options.c && reads_c(options);
   call.settings.push_back(TracedSetting::of_real("alpha", options.alpha));
   call.settings.push_back(TracedSetting::of_real("beta", has_c ? options.beta : 0));
-  call.settings.push_back({Role::request, "asked_contract", options.contract});
-  call.settings.push_back(
-      {Role::request, "asked_compute", std::string(roundings.at(static_cast<int>(options.compute)))});
+  describe_request(options.contract, options.compute, call.settings);
   if (b.packed) {
     call.settings.push_back({Role::text, "weights", std::string(name_of(*b.packed))});
     call.settings.push_back({Role::text, "weights_layout", std::to_string(panel_layout_version)});
@@ -82,14 +93,13 @@ TracedMatmul::TracedMatmul(const TracedCall& call)
     : a(call.tensor("a")),
       out(call.tensor("out", /*is_output=*/true)),
       b(right_operand_of(call, a, out)),
-      options{.contract = std::string(name_of(parse_contract(call.setting("contract").value))),
-              .compute = compute_of(call.setting("operands")),
-              .k_pieces = parse_number<int>(call.setting("k_pieces").value).value_or(0),
+      arithmetic(call),
+      options{.contract = arithmetic.contract,
+              .compute = arithmetic.compute,
+              .k_pieces = arithmetic.k_pieces,
               .alpha = call.setting("alpha").real(),
               .beta = call.setting("beta").real(),
-              .int_dot = call.find_setting("int_dot") != nullptr},
-      asked_contract(call.setting("asked_contract").value),
-      asked_compute(compute_of(call.setting("asked_compute"))) {
+              .int_dot = call.find_setting("int_dot") != nullptr} {
   if (call.find_tensor("bias") != nullptr) options.bias = call.tensor("bias");
   if (call.find_tensor("c") != nullptr) options.c = call.tensor("c");
   if (call.find_tensor("norm_weight") != nullptr) {

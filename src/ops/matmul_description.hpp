@@ -10,6 +10,22 @@ namespace samebit {
 struct CallDescription;
 struct MatmulProblem;
 
+/// Notes what a call asked of its arithmetic.
+void describe_request(const std::string& contract, Compute compute, std::vector<TracedSetting>& settings);
+
+/// That of a traced call that was described so.
+struct TracedArithmetic {
+  explicit TracedArithmetic(const TracedCall& call);
+
+  // These give its bits on any device that has its contract.
+  std::string contract;
+  Compute compute;
+  int k_pieces;
+  // Another device may resolve these to other arithmetic.
+  std::string asked_contract;
+  Compute asked_compute;
+};
+
 /// How traces and graph guards see a checked call.
 CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Tensor& out, const MatmulOptions& options,
                                 const MatmulProblem& problem);
@@ -21,10 +37,8 @@ struct TracedMatmul {
 
   Tensor a, out;
   RightOperand b;
+  TracedArithmetic arithmetic;
   MatmulOptions options;
-  /// What the caller asked for, which another device may resolve to other arithmetic.
-  std::string asked_contract;
-  Compute asked_compute;
 };
 
 }  // namespace samebit

@@ -22,7 +22,7 @@ class MatmulJob final : public JobOf<MatmulKernels> {
   [[nodiscard]] std::string tuning_class() const override { return matmul_tuning_class(problem()); }
   [[nodiscard]] Size size() const override { return {"m", problem().m}; }
   [[nodiscard]] Arithmetic arithmetic() const override { return problem().arithmetic; }
-  [[nodiscard]] const MatmulProblem* product() const override { return &problem(); }
+  [[nodiscard]] std::optional<MatmulProblem> product() const override { return problem(); }
 
   [[nodiscard]] std::unique_ptr<Subject> subject() const override;
   [[nodiscard]] std::optional<Fault> fault_in_corner(const std::string& schedule) const override;

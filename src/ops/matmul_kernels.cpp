@@ -4,7 +4,7 @@
 
 #include "backends/cpu/matmul.hpp"
 #include "base/error.hpp"
-#include "ops/arithmetic.hpp"
+#include "ops/grid_work.hpp"
 #include "ops/kernel_sources.hpp"
 #include "ops/matmul_class.hpp"
 #include "ops/matmul_precompiled.hpp"
@@ -75,23 +75,12 @@ class GeneratedMatmuls final : public GeneratedKernels<MatmulKernels> {
   }
 
   [[nodiscard]] Work work(const MatmulProblem& problem, std::string_view schedule) const override {
-    const MatmulGrid grid = gpu_matmul_grid(as_generated(problem), target(), schedule);
-    Work work = MatmulKernels::work(problem, schedule);
-    work.family = gpu_matmul_family(schedule);
-    work.instructions = grid.instruction;
-    work.padded_flops = grid.padded_flops;
-    work.blocks = grid.blocks;
-    work.kernels = grid.kernels;
-    work.bytes += 2 * static_cast<double>(workspace_bytes(problem, schedule));
-    return work;
+    return on_grid(MatmulKernels::work(problem, schedule), schedule,
+                   gpu_matmul_grid(as_generated(problem), target(), schedule), workspace_bytes(problem, schedule));
   }
 
  private:
-  [[nodiscard]] MatmulProblem as_generated(const MatmulProblem& problem) const override {
-    MatmulProblem generated = problem;
-    generated.arithmetic = samebit::as_generated(problem.arithmetic, target());
-    return generated;
-  }
+  [[nodiscard]] MatmulProblem as_generated(const MatmulProblem& problem) const override { return on_target(problem); }
 
   [[nodiscard]] Verified compile(const MatmulProblem& generated, const std::string& schedule) const override {
     return compile_(generated, target(), schedule);

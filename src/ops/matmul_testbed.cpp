@@ -36,7 +36,8 @@ double MatmulTestbed::bytes_for(const Backend& backend, const MatmulKernels& ker
   for (const auto& [part, part_weights] : {std::pair{problem, weights},
                                            {corner_of(problem, tiny_k), Weights::warm},
                                            {corner_of(problem, cancelling_k), Weights::warm}}) {
-    bytes += MatmulScratch::bytes_for(backend, kernels, part, schedule, part_weights) + MatmulJudge::host_bytes(part);
+    bytes += MatmulScratch::bytes_for(backend, kernels, part, schedule, part_weights) +
+             MatmulJudge::host_bytes({part.batch, part.m, part.n, part.out});
   }
   return bytes;
 }

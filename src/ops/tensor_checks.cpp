@@ -4,6 +4,8 @@
 
 #include "base/error.hpp"
 #include "contract/matmul.hpp"
+#include "device/backend.hpp"
+#include "device/signature.hpp"
 #include "io/host_tensor.hpp"
 
 namespace samebit {
@@ -53,6 +55,32 @@ void TensorChecks::no_overlap(Overlap found, std::string_view written, std::stri
   if (found == Overlap::no) return;
   fail(ErrorKind::bad_input, "{}: {} {} {}; {}", op, written,
        found == Overlap::yes ? "overlaps" : "has strides too tangled to prove that it does not overlap", other, remedy);
+}
+
+void check_apart(std::string_view op, std::span<const NamedArgument> tensors, std::size_t inputs,
+                 std::span<const std::byte> workspace, std::string_view remedy) {
+  const TensorChecks checks{op};
+  checks.aligned_workspace(workspace);
+  std::array<ByteRange, max_tensors> spans;
+  for (std::size_t id = 0; id < tensors.size(); ++id) {
+    const auto& [name, tensor] = tensors[id];
+    if (tensor == nullptr) continue;
+    checks.present(name, *tensor, workspace);
+    spans.at(id) = span_of(*tensor);
+    if (id < inputs) continue;
+    checks.writable(name, *tensor);
+    for (std::size_t before = 0; before < id; ++before) {
+      if (spans.at(id).meets(spans.at(before)))
+        checks.no_overlap(overlap(*tensor, *tensors[before].tensor), name, tensors[before].name, remedy);
+    }
+  }
+}
+
+bool is_on_host(Backend& backend, const void* address, Stream stream) try {
+  return address != nullptr && backend.locate({&address, 1}, stream) != 0;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::bad_input) throw;
+  return false;
 }
 
 bool lies_in_place(const Tensor& input, const Tensor& out) {

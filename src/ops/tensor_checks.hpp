@@ -5,9 +5,12 @@
 #include <string_view>
 
 #include "device/overlap.hpp"
+#include "samebit/device.hpp"
 #include "samebit/tensor.hpp"
 
 namespace samebit {
+
+class Backend;
 
 /// What every op requires of a caller's tensors. Each member throws, naming the op and the cause.
 struct TensorChecks {
@@ -22,6 +25,19 @@ struct TensorChecks {
   void writable(std::string_view name, const Tensor& tensor) const;
   void no_overlap(Overlap found, std::string_view written, std::string_view other, std::string_view remedy) const;
 };
+
+struct NamedArgument {
+  std::string_view name;
+  const Tensor* tensor;  ///< Null if it is absent.
+};
+
+/// Throws unless each tensor has memory apart from the workspace, and those after the inputs overlap nothing.
+void check_apart(std::string_view op, std::span<const NamedArgument> tensors, std::size_t inputs,
+                 std::span<const std::byte> workspace, std::string_view remedy);
+
+/// For a question about a call. An address that is null, or that the device cannot reach, stands for its alignment
+/// only.
+bool is_on_host(Backend& backend, const void* address, Stream stream);
 
 /// The extent along an axis counted from the last, which is 0; 1 where the tensor has no such axis.
 inline std::int64_t broadcast_extent(const Tensor& tensor, int from_last) {

@@ -74,7 +74,7 @@ TuneReport search(Context& context, std::span<const CountedJob> workload, TuneOp
   std::vector<MatmulProblem> products;
   for (const auto& [job, count] : workload) {
     tasks.push_back({job->subject(), count});
-    if (const MatmulProblem* product = job->product()) products.push_back(*product);
+    if (const std::optional<MatmulProblem> product = job->product()) products.push_back(*product);
   }
   setup.calibrate = [&](Profile& profile, const Deadline& share) {
     return calibrate(context.backend(), context.kernels(), products, profile, options.scratch_bytes, share);

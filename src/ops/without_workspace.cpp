@@ -9,7 +9,7 @@ class WithoutWorkspace final : public Subject {
 
   [[nodiscard]] std::string tuning_class() const override { return class_without_workspace(job_); }
   [[nodiscard]] std::vector<std::string> candidates() const override {
-    std::vector<std::string> names = whole_->candidates();
+    std::vector<std::string> names = job_.schedules();
     std::erase_if(names, [&](const std::string& name) { return !allows(name); });
     return names;
   }

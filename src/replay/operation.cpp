@@ -4,6 +4,8 @@
 #include "ops/append_kv_description.hpp"
 #include "ops/attention.hpp"
 #include "ops/attention_description.hpp"
+#include "ops/conv.hpp"
+#include "ops/conv_description.hpp"
 #include "ops/matmul.hpp"
 #include "ops/matmul_description.hpp"
 #include "ops/row_description.hpp"
@@ -34,10 +36,17 @@ void run_attention(Context& context, const TracedCall& call, Stream stream) {
   attention(context, traced.arguments());
 }
 
+void run_conv(Context& context, const TracedCall& call, Stream stream) {
+  TracedConv traced(call);
+  traced.options.stream = stream;
+  convolve(context, traced.arguments());
+}
+
 std::optional<int> no_row_axis(const TracedCall& /*call*/, const TracedTensor& /*tensor*/) { return std::nullopt; }
 
 constexpr Operation appends{run_traced_append_kv, no_row_axis};
 constexpr Operation attentions{run_attention, traced_sequence_axis};
+constexpr Operation convolutions{run_conv, traced_image_axis};
 constexpr Operation products{run_matmul, matmul_row_axis};
 constexpr Operation row_ops{run_rows, traced_row_axis};
 
@@ -47,6 +56,7 @@ const Operation& find_operation(std::string_view name) {
   if (name == "matmul") return products;
   if (name == "attention") return attentions;
   if (name == "append_kv") return appends;
+  if (find_conv_direction(name)) return convolutions;
   if (find_row_op(name) != nullptr) return row_ops;
   fail(ErrorKind::unsupported, "this samebit has no op '{}'; use the version that recorded the trace, or a later one",
        name);

@@ -56,6 +56,8 @@ class Subject {
   [[nodiscard]] virtual bool allows(const std::string& candidate) const = 0;
   /// Changes when the candidate's code does. It compiles nothing, and may throw an `Error`.
   [[nodiscard]] virtual std::string source_hash(const std::string& candidate) const = 0;
+  /// Whether its kernels are made for its class alone. If not, other classes mostly share the kernel of a name.
+  [[nodiscard]] virtual bool has_own_kernels() const { return false; }
   [[nodiscard]] virtual Work work(const std::string& /*candidate*/) const { return {}; }
   /// All that a testbed would hold for this candidate alone. For several, it holds the most that any needs.
   [[nodiscard]] virtual double scratch_bytes(const std::string& candidate) const = 0;

@@ -165,9 +165,10 @@ class WorkloadTuner {
     const Deadline deadline = run_.deadline.share(compile_ahead_share);
     for (std::size_t place = 0; place < classes && !deadline.passed(); ++place) {
       if (is_negligible(std::span(open_).subspan(place))) break;
+      Subject& subject = open_[place]->search.subject();
       for (const std::string& name : open_[place]->search.entrants(run_.roofline)) {
-        // Classes mostly share the kernel of a name, and a second thread would only wait for the first.
-        if (seen.insert(name).second) builds.emplace_back(&open_[place]->search.subject(), name);
+        // For a shared kernel, a second thread would only wait for the first.
+        if (subject.has_own_kernels() || seen.insert(name).second) builds.emplace_back(&subject, name);
       }
     }
     if (deadline.passed()) return;
