@@ -86,14 +86,14 @@ class CommandLine {
 
   CLI::App& add_workload(CLI::App& app) {
     app.add_option("WORKLOAD", options_.subject,
-                   "A problem, a shapes file (CSV), a trace, llama-3-8b, smollm2-135m, or a model's folder, config or "
-                   "checkpoint")
+                   "A problem, a shapes file (CSV), a trace, llama-3-8b, smollm2-135m, resnet-50, or a model's folder, "
+                   "config or checkpoint")
         ->check(not_empty);
     app.add_option("--max-batch", options_.max_batch, "A model's largest batch (default: 512 on a GPU, else 64)")
         ->check(CLI::Range(std::int64_t{1}, max_extent).description(""));
     app.add_option("--set", options_.settings,
                    "For a model: keys=N adds its attention, with any page_size and window; for its packed layers, "
-                   "int_dot=1 or the activations' dtype")
+                   "int_dot=1 or the activations' dtype; for resnet-50, dtype, layout and batch")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false)
         ->take_all();
@@ -104,7 +104,7 @@ class CommandLine {
     CLI::App& app = add("run", "Run an op on tensors from files", run);
     app.add_option("OP", options_.subject, op_names())->required();
     app.add_option("--in", options_.inputs,
-                   "Such as a and b, or q, k and v: from safetensors, GGUF, .npy or a model's folder")
+                   "Such as a and b, x and weight, or q, k and v: from safetensors, GGUF, .npy or a model's folder")
         ->type_name("NAME=FILE[:TENSOR]")
         ->allow_extra_args(false)
         ->take_all();

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "cli/attention_problem.hpp"
+#include "cli/conv_problem.hpp"
 #include "cli/matmul_problem.hpp"
 #include "cli/packed_run.hpp"
 #include "cli/row_problem.hpp"
@@ -15,6 +16,8 @@ const std::vector<Op>& all_ops() {
   static const std::vector<Op> ops = [] {
     std::vector<Op> list{{"matmul", parse_matmul, traced_matmul, prepare_matmul_run}};
     list.push_back({"attention", parse_attention, traced_attention, prepare_attention_run});
+    for (const ConvDirection direction : all_conv_directions)
+      list.push_back({name_of(direction), parse_conv, traced_conv, prepare_conv_run});
     list.push_back({.name = "quantize", .convert = run_quantize});
     list.push_back({.name = "dequantize", .convert = run_dequantize});
     for (const RowOpInfo& op : all_row_ops()) list.push_back({op.name, parse_row_op, traced_row_spec, prepare_row_run});

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "device/elements.hpp"
 #include "io/tensor_file.hpp"
 
 namespace samebit::cli {
@@ -80,9 +81,8 @@ Tensor DeviceMemory::output(DType dtype, const Shape& shape) {
 
 HostTensor DeviceMemory::download(const Tensor& output) const {
   backend_.synchronize(backend_.own_stream());
-  std::string bytes(element_count(output.shape()).value_or(0) * size_of(output.dtype()), '\0');
-  if (!bytes.empty()) backend_.download(bytes.data(), output.data(), bytes.size());
-  return {output.dtype(), Shape(output.shape().begin(), output.shape().end()), own_bytes({}, std::move(bytes))};
+  return {output.dtype(), Shape(output.shape().begin(), output.shape().end()),
+          own_bytes({}, read_elements(backend_, output))};
 }
 
 }  // namespace samebit::cli

@@ -7,8 +7,10 @@
 #include <sstream>
 
 #include "cli/attention_problem.hpp"
+#include "cli/conv_problem.hpp"
 #include "cli/matmul_problem.hpp"
 #include "cli/meter.hpp"
+#include "cli/resnet.hpp"
 #include "cli/trace_workload.hpp"
 #include "io/model.hpp"
 #include "tune/report.hpp"
@@ -72,13 +74,15 @@ std::vector<Item> items_of(const Model& model, std::int64_t max_batch, const std
   return items;
 }
 
-std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, const std::string& contract,
-                              std::string_view device, const Settings& given) {
+std::vector<Item> items_named(const std::string& name, const Options& options, Context& context,
+                              const Settings& given) {
+  const std::int64_t max_batch = options.max_batch > 0 ? options.max_batch : defaults_for(context).max_batch;
+  const std::string& contract = options.contract;
   std::error_code error;
   if (std::filesystem::exists(name, error)) {
     if (std::filesystem::is_regular_file(name, error) && is_trace(map_file(name))) {
       TraceReader trace(map_file(name));
-      std::vector<Item> items = cli::items_of(trace, contract, device);
+      std::vector<Item> items = cli::items_of(trace, contract, context.name());
       if (!trace.is_complete()) say(fmt::format("note: {} is cut after {}", name, counted(trace.calls(), "call")));
       return items;
     }
@@ -89,11 +93,13 @@ std::vector<Item> items_named(const std::string& name, std::int64_t max_batch, c
     return items;
   }
   if (const auto model = builtin_model(name)) return items_of(*model, max_batch, contract, given);
+  if (name == resnet_name) return resnet_items(options.max_batch, contract, given);
   if (name.find(':') < name.find('/')) return {{.spec = parse_spec(name, contract)}};
   const bool like_hub_name = std::ranges::count(name, '/') == 1 && name.front() != '/' && name.front() != '.';
   fail(ErrorKind::bad_input,
-       "the workload '{}' is no file, folder or built-in name ({}), nor a problem like matmul:m=16,n=64,k=64{}", name,
-       builtin_model_names, like_hub_name ? "; for a model on Hugging Face, download its config.json first" : "");
+       "the workload '{}' is no file, folder or built-in name ({}, {}), nor a problem like matmul:m=16,n=64,k=64{}",
+       name, builtin_model_names, resnet_name,
+       like_hub_name ? "; for a model on Hugging Face, download its config.json first" : "");
 }
 
 Table::Row joined(Table::Row first, const Table::Row& second) {
@@ -128,6 +134,7 @@ std::span<const ShapeColumn> problem_keys() {
   static const std::vector<ShapeColumn> keys = [] {
     std::vector<ShapeColumn> all(matmul_keys().begin(), matmul_keys().end());
     all.insert(all.end(), attention_keys().begin(), attention_keys().end());
+    all.insert(all.end(), conv_keys().begin(), conv_keys().end());
     return all;
   }();
   return keys;
@@ -150,22 +157,23 @@ std::string_view contract_name(const Arithmetic& arithmetic) {
 }
 
 Workload::Workload(const Options& options, Context& device) : context(device), name(options.subject) {
-  const Defaults defaults = defaults_for(context);
-  if (name.empty()) name = defaults.workload;
+  if (name.empty()) name = defaults_for(context).workload;
   Settings given(name);
   for (const std::string& pair : options.settings) given.add(pair);
-  given.require_known({"dtype", "int_dot", "keys", "page_size", "window"});
+  given.require_known({"dtype", "int_dot", "keys", "page_size", "window", "layout", "batch"});
   if (!given.text("keys") && (given.text("page_size") || given.text("window")))
     fail(ErrorKind::bad_input, "page_size and window belong to a model's attention; add --set keys=4096, for example");
-  items = items_named(name, options.max_batch > 0 ? options.max_batch : defaults.max_batch, options.contract,
-                      context.name(), given);
+  items = items_named(name, options, context, given);
   const auto has = [&](Item::Settable part) { return std::ranges::count(items, part, &Item::settable) > 0; };
-  if ((given.text("dtype") || given.text("int_dot")) && !has(Item::Settable::packed_layer)) {
+  const bool is_resnet = has(Item::Settable::resnet);
+  if ((given.text("layout") || given.text("batch")) && !is_resnet)
+    fail(ErrorKind::bad_input, "layout and batch are settings of {}, and not of '{}'", resnet_name, name);
+  if (((given.text("dtype") && !is_resnet) || given.text("int_dot")) && !has(Item::Settable::packed_layer)) {
     fail(ErrorKind::bad_input,
          "dtype and int_dot are for the packed layers of a GGUF file, and '{}' is not one that has any", name);
   }
   if (given.text("keys") && !has(Item::Settable::attention))
-    fail(ErrorKind::bad_input, "keys adds a model's attention, and '{}' is no model", name);
+    fail(ErrorKind::bad_input, "keys adds a model's attention, and '{}' is no model that has any", name);
   const Meter meter("probing " + context.name());
   for (Item& item : items) item.job = at_line(name, item.line, [&] { return item.spec->job(context); });
 }

@@ -14,7 +14,7 @@ namespace samebit::cli {
 /// One shape of a workload.
 struct Item {
   /// The part of a model that it is, if `--set` applies to that.
-  enum class Settable : std::uint8_t { no, packed_layer, attention };
+  enum class Settable : std::uint8_t { no, packed_layer, attention, resnet };
 
   std::string layers;      ///< Empty for a lone problem.
   std::int64_t count = 1;  ///< Calls in one pass through the model.
@@ -42,7 +42,7 @@ struct Workload {
   std::vector<Item> items;
 };
 
-/// The columns of a shapes file: the keys of matmul's and attention's PROBLEMs.
+/// The columns of a shapes file: the keys of matmul's, attention's and convolution's PROBLEMs.
 std::span<const ShapeColumn> problem_keys();
 
 /// The items of a shapes file, with no device. Rows that repeat a name and a problem are merged.

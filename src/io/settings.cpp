@@ -50,6 +50,14 @@ std::optional<std::int64_t> Settings::integer(std::string_view key, std::int64_t
   return value;
 }
 
+std::optional<AxisPair> Settings::pair(std::string_view key, std::int64_t least, std::int64_t most) const {
+  if (!values_.contains(key)) return std::nullopt;
+  const auto value = parse_axis_pair(*text(key));
+  if (!value || std::ranges::min(*value) < least || std::ranges::max(*value) > most)
+    refuse(key, fmt::format("a whole number from {} to {}, or one for each axis, such as 2x1", least, most));
+  return value;
+}
+
 std::optional<float> Settings::real(std::string_view key) const {
   if (!values_.contains(key)) return std::nullopt;
   const auto value = parse_number<float>(*text(key));

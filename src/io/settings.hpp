@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "io/axis_pair.hpp"
+
 namespace samebit {
 
 /// An op's `KEY=VALUE` pairs. A getter returns nothing for an absent key, and throws on a value of the wrong kind.
@@ -25,6 +27,7 @@ class Settings {
 
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
   [[nodiscard]] std::optional<std::int64_t> integer(std::string_view key, std::int64_t least, std::int64_t most) const;
+  [[nodiscard]] std::optional<AxisPair> pair(std::string_view key, std::int64_t least, std::int64_t most) const;
   [[nodiscard]] std::optional<float> real(std::string_view key) const;
   [[nodiscard]] std::optional<bool> flag(std::string_view key) const;
   /// The value's position among `names`.

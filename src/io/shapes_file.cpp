@@ -136,7 +136,7 @@ class ShapesReader {
 
   void learn_decimal_mark(const CsvRow& row) {
     for_each_value(row, [&](const ShapeColumn& column, const std::string& cell) {
-      if (column.kind == Kind::word || column.kind == Kind::text) return;
+      if (column.kind == Kind::word || column.kind == Kind::text || column.kind == Kind::pair) return;
       const auto fits = [&](char mark) {
         return column.kind == Kind::real ? cell_number(cell, mark).has_value() : whole_number(cell, mark).has_value();
       };
@@ -169,6 +169,7 @@ class ShapesReader {
 
   std::string value_text(std::size_t line, const ShapeColumn& column, const std::string& cell) {
     if (column.kind == Kind::real) return real_text(cell);
+    if (column.kind == Kind::pair && parse_axis_pair(cell)) return cell;
     if (column.kind == Kind::flag) return flag_text(cell);
     return column.kind == Kind::word ? word_text(cell) : whole_text(line, column.key, cell);
   }
@@ -183,7 +184,7 @@ class ShapesReader {
     for_each_value(row, [&](const ShapeColumn& column, const std::string& cell) {
       if (column.key == "name") {
         shape.name += (shape.name.empty() ? "" : " ") + cell;
-      } else if (column.key != "op" && (column.op.empty() || column.op == op)) {
+      } else if (column.key != "op" && column.is_read_for(op)) {
         (column.key == "count" ? counts : shape.problem)
             .add(fmt::format("{}={}", column.key, value_text(row.line, column, cell)));
       }

@@ -14,6 +14,7 @@ struct ShapeColumn {
   enum class Kind : std::uint8_t {
     extent,  ///< A whole number that every shape has.
     whole,
+    pair,  ///< A whole number, or one for each axis.
     real,
     flag,
     word,
@@ -24,6 +25,9 @@ struct ShapeColumn {
   Kind kind;
   /// If it is set, the column is read only in rows of that op, and only under a header that has one of its extents.
   std::string_view op;
+
+  /// An op's gradients, whose names begin with its own, have its columns.
+  [[nodiscard]] bool is_read_for(std::string_view row_op) const { return row_op.starts_with(op); }
 };
 
 /// The row of a shapes file that names its columns.

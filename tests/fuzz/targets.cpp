@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/attention.hpp"
+#include "backends/cpu/conv.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "backends/vulkan/binary.hpp"
 #include "base/files.hpp"
@@ -12,6 +13,7 @@
 #include "cli/tune_request.hpp"
 #include "cli/workload.hpp"
 #include "contract/packed_blocks.hpp"
+#include "io/axis_pair.hpp"
 #include "io/model.hpp"
 #include "io/npy.hpp"
 #include "io/quantities.hpp"
@@ -21,6 +23,7 @@
 #include "replay/replay.hpp"
 #include "samebit/attention.hpp"
 #include "schedules/attention.hpp"
+#include "schedules/conv.hpp"
 #include "schedules/matmul.hpp"
 #include "support/environment.hpp"
 #include "trace/sample_trace.hpp"
@@ -176,6 +179,25 @@ std::string attention_trace() {
   return std::string(map_file(folder.path() / "trace").data);
 }
 
+std::string conv_trace() {
+  const test::TemporaryFolder folder;
+  const std::vector<float> ones(8, 1);
+  std::vector<float> written(8);
+  const auto images = [](const void* data) { return Tensor(data, DType::f32, {2, 2, 2, 1}); };
+  const Tensor weight(ones.data(), DType::f32, {2, 1, 3, 1});
+  Recorder recorder(folder.path() / "trace", {TraceLevel::tensors});
+  conv2d_grad_input(Device("cpu"), images(ones.data()), weight, images(written.data()),
+                    {.padding = {1, 0}, .groups = 2});
+  recorder.finish();
+  return std::string(map_file(folder.path() / "trace").data);
+}
+
+bool axis_pair(std::string_view input) {
+  const std::optional<AxisPair> pair = parse_axis_pair(input);
+  if (pair) require(parse_axis_pair(axis_pair_text(*pair)) == pair);
+  return pair.has_value();
+}
+
 bool policy(std::string_view input) {
   const ContractPolicy parsed(input);
   require(ContractPolicy(parsed.text()) == parsed);
@@ -278,6 +300,25 @@ std::vector<std::string> attention_schedule_seeds() {
   return seeds;
 }
 
+ConvProblem conv_problem() {
+  const ConvAxis axis{.input = 14, .kernel = 3, .padding = 1};
+  const ConvLayout layout{DType::bf16};
+  return {.shape = {.images = 8, .channels = 64, .filters = 64, .height = axis, .width = axis},
+          .layouts = {layout, layout, layout},
+          .arithmetic = {Contract::mma_hopper, Format::bf16}};
+}
+
+bool conv_schedule(std::string_view input) {
+  const bool on_cpu = cpu_conv_refusal(conv_problem(), input).empty();
+  return gpu_conv_refusal(conv_problem(), find_target("sm_90a"), input).empty() || on_cpu;
+}
+
+std::vector<std::string> conv_schedule_seeds() {
+  std::vector<std::string> seeds = gpu_conv_schedules(conv_problem(), find_target("sm_90a"));
+  for (std::string& name : cpu_conv_schedules(conv_problem())) seeds.push_back(std::move(name));
+  return seeds;
+}
+
 template <class List>
 std::vector<std::string> schedule_seeds(List list) {
   std::vector<std::string> seeds;
@@ -330,12 +371,15 @@ std::vector<FuzzTarget> fuzz_targets() {
         "matmul:m=1,n=2,k=3,batch=4,a_dtype=f16,b_dtype=f32,out_dtype=f16,bias=1,beta=2,compute=tf32,k_pieces=2",
         "matmul:m=1,n=8,k=256,dtype=f16,weights=Q4_K,int_dot=1,norm=1,norm_dtype=f32,eps=1e-6",
         "attention:batch=8,queries=1,keys=90,heads=8,kv_heads=2,head_size=128,dtype=bf16,causal=1,page_size=16,lse=1",
-        "attention:batch=2,queries=3,keys=9,heads=1,head_size=96,window=4,scale=0.5,shared=1,tokens=5,kv_starts=1"}},
+        "attention:batch=2,queries=3,keys=9,heads=1,head_size=96,window=4,scale=0.5,shared=1,tokens=5,kv_starts=1",
+        "conv2d:n=32,c=64,h=56,w=56,o=64,kernel=3,stride=1,padding=1,dtype=bf16,layout=channels_last,bias=1",
+        "conv2d_grad_weight:n=2,c=4,h=9,w=7,o=6,kernel=3x2,stride=2x1,dilation=1x2,groups=2,a_dtype=f16,k_pieces=4"}},
+      {"axis_pair", axis_pair, {"2x1", "(3, 4)", "7"}},
       {"printed_text", printed_text, {"größe \x1b[31m\n\xF0\x9F\x98\x80"}},
       {"stored_binary", stored_binary, {format_binary({"source", "toolchain", "a\ncubin"})}},
       {"vulkan_binary", vulkan_binary, {vulkan::format_program_binary({{"\x03\x02\x23\x07word"}, "a\ncache"})}},
       {"bundle", bundle, {bundle_seed()}},
-      {"trace", trace, {test::sample_trace(TraceLevel::tensors), attention_trace()}},
+      {"trace", trace, {test::sample_trace(TraceLevel::tensors), attention_trace(), conv_trace()}},
       {"policy", policy, {"fma, mma-hopper,no-tf32", "all"}},
       {"duration", duration, {"30s", "1.5e2ms", "2"}},
       {"size", size, {"4GiB", "1.5 mb", "4096"}},
@@ -346,6 +390,7 @@ std::vector<FuzzTarget> fuzz_targets() {
        {"op,m,n,k,dtype,count,name\nmatmul,1,\"4,096\",64,bf16,2,\"a \"\"b\"\"\nc\"\n\n# end\n",
         "\xEF\xBB\xBFsep=;\r\nTitle\r\nM;N;K;Trans B;beta;x\r\n1,0;4.096;1,28E+02;WAHR;0,5;\xE9\r\nTotal\r\n",
         "op,m,n,k,queries,keys,heads,head_size,causal\nmatmul,1,2,3\nattention,,,,1,9,2,64,yes\n",
+        "op,n,c,h,w,o,kernel,stride,layout\nconv2d_grad_input,1,2,8,8,4,3x1,\"2,1\",channels_last\n",
         "| m | n | k |\n|---|---|---|\n| 1 | 2 | 3 |",
         std::string("\xFF\xFEm\0 \0n\0 \0k\0\n\0"
                     "1\0 \0"
@@ -359,6 +404,7 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"cpu_schedule", cpu_schedule, schedule_seeds(cpu_matmul_schedules)},
       {"gpu_schedule", gpu_schedule, schedule_seeds(gpu_schedules)},
       {"attention_schedule", attention_schedule, attention_schedule_seeds()},
+      {"conv_schedule", conv_schedule, conv_schedule_seeds()},
   };
 }
 
