@@ -1,33 +1,19 @@
 // The C entry points through which attention.py runs samebit's attention on PyTorch's memory.
 #include <fmt/format.h>
 
-#include <array>
-
-#include "base/number.hpp"
 #include "peer.hpp"
+#include "view.hpp"
 
 namespace samebit::bench {
 namespace {
 
 // attention.py declares the same fields.
-struct View {
-  const void* data;
-  const char* dtype;
-  std::int64_t rank;
-  std::array<std::int64_t, 4> shape, strides;
-};
-
 struct Call {
   View q, k, v, out, kv_lens, page_table;
   const char *contract, *schedule;
   std::byte* workspace;
   std::int64_t workspace_bytes, window, causal;
 };
-
-Tensor tensor_of(const View& view) {
-  const DType dtype = view.dtype == name_of(DType::i32) ? DType::i32 : parse_dtype(view.dtype);
-  return {view.data, dtype, Tensor::Dims(view.shape).first(view.rank), Tensor::Dims(view.strides).first(view.rank)};
-}
 
 template <class Function>
 const char* with_arguments(const Call& call, Stream stream, const Function& function) {

@@ -21,9 +21,8 @@ from race import ROTATION_BYTES, Launch, race, stream
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from view import DTYPES, View, view_of
 
-DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
-DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()} | {torch.int32: "i32"}
 FUSED = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 FEWEST_LAUNCHES, MOST_COPIES, MOST_BYTES = 4, 300, 16 << 30
 CELLS = ["batch=1,8,32:keys=1024,4096,32768", "batch=1,2:queries=4096:keys=4096"]
@@ -163,15 +162,6 @@ def result_of(launch: Launch, cell: Cell) -> torch.Tensor | None:
         return None
 
 
-class View(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("dtype", ctypes.c_char_p),
-        ("rank", ctypes.c_int64),
-        *((name, ctypes.c_int64 * 4) for name in ("shape", "strides")),
-    )
-
-
 class Call(ctypes.Structure):
     _fields_ = (
         *((name, View) for name in ("q", "k", "v", "out", "kv_lens", "page_table")),
@@ -179,12 +169,6 @@ class Call(ctypes.Structure):
         ("workspace", ctypes.c_void_p),
         *((name, ctypes.c_int64) for name in ("workspace_bytes", "window", "causal")),
     )
-
-
-def view_of(tensor: torch.Tensor | None) -> View:
-    if tensor is None:
-        return View()
-    return View(tensor.data_ptr(), DTYPE_NAMES[tensor.dtype].encode(), tensor.dim(), (*tensor.shape,), tensor.stride())
 
 
 @dataclass(frozen=True)
