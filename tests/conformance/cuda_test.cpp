@@ -12,6 +12,7 @@
 #include "ops/context.hpp"
 #include "samebit/error.hpp"
 #include "support/attention_trial.hpp"
+#include "support/conv_trial.hpp"
 #include "support/errors.hpp"
 #include "support/processes.hpp"
 #include "trace/traced.hpp"
@@ -91,13 +92,13 @@ TEST_P(Cuda, AThreadWithNoContextGetsThePrimaryOneAndKeepsNone) {
 }
 
 /// Captures a call in global mode, does `meanwhile` before the capture ends, then compares replays and an eager call.
-void check_capture(const Device& device, const Case& spec, const std::function<void()>& meanwhile) {
+template <class Placed = DeviceTrial, class OpTrial>
+void check_capture(const OpTrial& trial, const std::function<void()>& meanwhile) {
   constexpr int capture_mode_global = 0;
   cuda::Gpu gpu(0);
   const cuda::ContextScope primary(gpu.primary_context());
   Caller caller;
-  const Trial trial(device, spec);
-  DeviceTrial placed(trial, caller);
+  Placed placed(trial, caller);
 
   cuda::Graph graph = nullptr;
   cuda::GraphExec executable = nullptr;
@@ -271,10 +272,22 @@ TEST_P(Cuda, AFirstCallMayBeInsideAGraphCaptureAndTheNextEagerOneTunes) {
   const FreshProcesses processes;
   FreshProcesses::run([] {
     const std::filesystem::path store = FreshProcesses::folder();
-    check_capture(Device("cuda:0", {store, Mode::first_use, first_use}), {.m = 192, .n = 2880, .k = 4096},
+    check_capture(Trial(Device("cuda:0", {store, Mode::first_use, first_use}), {.m = 192, .n = 2880, .k = 4096}),
                   [&] { EXPECT_EQ(records_in(store), 0U); });
     EXPECT_EQ(records_in(store), 1U);
   });
+}
+
+TEST_P(Cuda, AConvolutionsFirstCallMayBeInsideAGraphCapture) {
+  const TemporaryFolder store;
+  const Device fresh("cuda:0", {store.path()});
+  for (const ConvDirection direction : all_conv_directions) {
+    // No other test has this shape, so its kernels are compiled during the capture.
+    ConvTrial trial(fresh, {.shape = {2, 64, 32, 1, {15, 3, 2, 1}, {19, 2}}, .direction = direction, .k_pieces = 2});
+    SCOPED_TRACE(trial.text());
+    trial.compute_expected();
+    check_capture<PlacedConv>(trial, [] {});
+  }
 }
 
 TEST_P(Cuda, AnInPlaceFirstUseLeavesAnotherThreadsCaptureValid) {
@@ -283,7 +296,7 @@ TEST_P(Cuda, AnInPlaceFirstUseLeavesAnotherThreadsCaptureValid) {
   Case in_place = layer;
   in_place.in_place = true;
   in_place.beta = 1;
-  check_capture(device(), layer, [&] { std::async(std::launch::async, check_call, tuning, in_place).get(); });
+  check_capture(Trial(device(), layer), [&] { std::async(std::launch::async, check_call, tuning, in_place).get(); });
   EXPECT_EQ(records_in(store.path()), 1U);
   check_call(tuning, in_place);
 }

@@ -1,6 +1,7 @@
 #include "conformance/conformance.hpp"
 
 #include "conformance/attention.hpp"
+#include "conformance/conv.hpp"
 #include "metal/shim/backend.hpp"
 
 namespace samebit::test {
@@ -19,6 +20,10 @@ INSTANTIATE_TEST_SUITE_P(Metal, AttentionFaults,
 INSTANTIATE_TEST_SUITE_P(SlowMetal, Attention, ::testing::Values(DeviceUnderTest{metal_shim()}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(SlowMetal, AppendKv, ::testing::Values(DeviceUnderTest{metal_shim()}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Metal, ConvBasics, ::testing::Values(DeviceUnderTest{.name = metal_shim(), .light = true}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(SlowMetal, Conv, ::testing::Values(DeviceUnderTest{.name = metal_shim(), .light = true}),
                          ::testing::PrintToStringParamName());
 
 }  // namespace samebit::test
