@@ -297,6 +297,8 @@ class Loaders {
 
 std::optional<PixelWalk> walk_through(const ConvProduct& product, ConvTensor tensor) {
   if (tensor != product.sliding) return PixelWalk{};
+  const ConvShape& shape = product.problem.shape;
+  if (std::max(shape.height.stride, shape.width.stride) > PixelWalk::max_step) return std::nullopt;
   const Side height(product, 0), width(product, 1);
   const PixelWalk walk{height.walk(), width.walk()};
   const bool fits = walk.is_within_limits() && std::max(height.last_offset, width.last_offset) <= PixelWalk::max_tap;
