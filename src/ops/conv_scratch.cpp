@@ -29,6 +29,9 @@ ScratchMatrix::Shape bias_shape(const ConvProblem& problem, DType dtype) {
 
 int weight_copies(const Backend& backend, const ConvProblem& problem, ConvScratch::Weights weights) {
   if (weights == ConvScratch::Weights::warm || problem.direction == ConvDirection::grad_weight) return 1;
+  // A processor that uses each weight this often hardly notices its first fetch, and the copies are slow to fill.
+  constexpr std::int64_t many_uses = 256;
+  if (backend.target() == nullptr && problem.shape.images * problem.shape.output_pixels() >= many_uses) return 1;
   return copies_to_stay_cold(backend, ConvScratch::shape_of(problem, ConvTensor::weight).bytes());
 }
 
