@@ -234,6 +234,33 @@ TEST_F(ConvTest, AClassHoldsTheDirectionAndTheLayoutsAndOnlyABucketOfImages) {
   EXPECT_EQ(classes.size(), 3 * 2 * 4);
 }
 
+/// A device that reaches one address over its link, and another not at all.
+class PickyBackend final : public HostBackend {
+ public:
+  PickyBackend(const void* on_host, const void* elsewhere) : on_host_(on_host), elsewhere_(elsewhere) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  unsigned locate(std::span<const void* const> addresses, Stream /*stream*/) override {
+    if (std::ranges::count(addresses, elsewhere_) > 0) fail(ErrorKind::bad_input, "that is another device's memory");
+    return 1U << (std::ranges::find(addresses, on_host_) - addresses.begin());
+  }
+
+ private:
+  const void *on_host_, *elsewhere_;
+  DeviceInfo info_{"picky", "model", "toolchain", 4096};
+};
+
+TEST_F(ConvTest, HostMemoryHasAClassOfItsOwnAndAnotherDevicesIsRefused) {
+  ConvArgs call = call_of(forward);
+  const Tensor bias = at(3, {6});
+  Context frozen(std::make_unique<PickyBackend>(call.weight.data(), bias.data()), folder.path(), nullptr,
+                 {.mode = Mode::frozen});
+  const auto run = [&] { convolve(frozen, {forward, call.x, call.weight, call.y, call.options}); };
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "/8 weight=f32/channels_first/4/host y=f32/channels_first/16 ", run));
+  call.options.bias = bias;
+  EXPECT_TRUE(fails_with(ErrorKind::bad_input, "another device's memory", run));
+}
+
 TEST_F(ConvTest, TheScopesTellTheForwardCallFromItsGradients) {
   const auto is_left_out = [&](ConvDirection direction, Scope scope) {
     return call_of(direction).tune(cpu, {.budget_seconds = 0, .scope = scope}).cut_short ==
