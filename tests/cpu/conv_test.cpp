@@ -11,6 +11,7 @@
 
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/matmul.hpp"
+#include "backends/cpu/pixel_ring.hpp"
 #include "backends/cpu/schedule.hpp"
 #include "contract/cases/conv_inputs.hpp"
 #include "cpu/any_call.hpp"
@@ -51,10 +52,11 @@ ConvRecipe any_conv_recipe() {
   return recipe;
 }
 
-std::string any_conv_schedule(const Arithmetic& arithmetic) {
-  const bool depthwise = !uses_matrix_unit(arithmetic.contract) && one_in(3);
-  return name_of(Schedule{depthwise ? Family::depthwise : Family::packed, row_step * pick(1, 20), col_step * pick(1, 3),
-                          k_step * pick(1, 4)});
+std::string any_conv_schedule(const ConvProblem& problem) {
+  Schedule schedule{one_in(3) ? Family::packed : Family::depthwise, row_step * pick(1, 20), col_step * pick(1, 3),
+                    k_step * pick(1, 4)};
+  if (!cpu_conv_refusal(problem, name_of(schedule)).empty()) schedule.family = Family::packed;
+  return name_of(schedule);
 }
 
 void check_convs_against_reference(int rounds) {
@@ -64,7 +66,7 @@ void check_convs_against_reference(int rounds) {
       const ConvInputs inputs(any_conv_recipe());
       const std::vector<std::byte> expected = inputs.result_of(reference_conv);
       for (const Kernels& kernels : supported_kernels()) {
-        const std::string schedule = any_conv_schedule(inputs.call().arithmetic);
+        const std::string schedule = any_conv_schedule(problem_of(inputs.call()));
         RC_LOG() << kernels.name << ' ' << schedule << '\n';
         const bool same = inputs.result_of(convolving(kernels, pick(1, 5), schedule)) == expected;
         RC_ASSERT(same);
@@ -109,7 +111,7 @@ TEST(CpuConv, EveryListedScheduleGivesTheReferencesBits) {
 
 // K is 2145, so the last pieces are short or empty, and whole parts with them.
 TEST(CpuConv, SharesOutAnyNumberOfPieces) {
-  const ConvShape shape{3, 4, 6, 2, {14, 2, 1}, {55, 3, 1, 1}};
+  const ConvShape shape{3, 3, 6, 3, {14, 2, 1}, {55, 3, 1, 1}};
   for (const Arithmetic& kind : {Arithmetic{}, {Contract::fma_ftz}, {Contract::mma_ampere, Format::bf16}}) {
     for (int k_pieces = 2; k_pieces <= max_k_pieces; k_pieces *= 2) {
       const ConvInputs inputs({ConvDirection::grad_weight, shape, {kind.contract, kind.operands, k_pieces}});
@@ -121,6 +123,20 @@ TEST(CpuConv, SharesOutAnyNumberOfPieces) {
               << name_of(kind.contract) << ", " << k_pieces << " pieces, " << schedule << ", " << threads;
         }
       }
+    }
+  }
+}
+
+// One window, or the windows of neighbouring outputs, reach over more pixels than a depthwise tile keeps.
+TEST(CpuConv, TakesDepthwiseWindowsThatOutgrowTheRing) {
+  for (const ConvShape& shape :
+       {ConvShape{1, 2, 2, 2, {19, 2, 1, 1, 17}, {4000, 1}}, ConvShape{2, 2, 2, 2, {19, 2, 3, 1}, {4000, 2, 1500}}}) {
+    ASSERT_GT(17 * shape.width.input, PixelRing::most_pixels(depth_step));
+    for (const ConvDirection direction : all_conv_directions) {
+      const ConvInputs inputs(dense_recipe(direction, shape, cases::channels_last));
+      EXPECT_TRUE(inputs.result_of(convolving(fastest(), 1, "depthwise-m1536-n64-k64")) ==
+                  inputs.result_of(reference_conv))
+          << name_of(direction) << ", " << shape.images << " images";
     }
   }
 }
@@ -184,10 +200,11 @@ TEST_P(EachInstructionSet, ConvolvesWithOffsetsBeyond32BitsAndReadsNoPadding) {
   for (const std::int64_t stride : {1, 2}) {
     for (const ConvDirection direction : all_conv_directions) {
       for (const cases::AxisOrder& order : {cases::channels_first, cases::channels_last}) {
-        const ConvInputs inputs(dense_recipe(direction, {2, 3, 2, 1, {5, 3, stride, 2}, {19, 3, stride, 2}}, order));
-        for (const char* schedule : {"packed-m48-n64-k32", "depthwise-m48-n64-k32"}) {
-          check_between_fences(kernels(), inputs.call(), schedule);
-        }
+        const ConvAxis down{5, 3, stride, 2}, across{19, 3, stride, 2};
+        const ConvInputs dense(dense_recipe(direction, {2, 3, 2, 1, down, across}, order));
+        const ConvInputs depthwise(dense_recipe(direction, {2, 2, 2, 2, down, across}, order));
+        check_between_fences(kernels(), dense.call(), "packed-m48-n64-k32");
+        check_between_fences(kernels(), depthwise.call(), "depthwise-m48-n64-k32");
       }
     }
   }
@@ -224,6 +241,8 @@ TEST(CpuConvSchedules, AreRefusedWithOneThatWouldWork) {
                                [&] { cpu_conv(call, "skinny-m12-n64-k32"); }));
   EXPECT_TRUE(
       test::fails_with(ErrorKind::bad_input, "conv2d_grad_input: 'fastest'", [&] { cpu_conv(call, "fastest"); }));
+  EXPECT_NE(cpu_conv_refusal({.shape = layer_shapes.front()}, depthwise).find("groups of one channel"),
+            std::string::npos);
   EXPECT_NE(cpu_matmul_refusal({}, depthwise).find("runs only convolutions"), std::string::npos);
 }
 

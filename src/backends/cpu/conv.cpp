@@ -28,13 +28,14 @@ class ConvRun {
     const Tiling tiles = tiling(threads_);
     // A task takes its tile through all the phases, because their outputs share cache lines.
     for_each_task(threads_, tiles.count(), [&](std::int64_t index) {
-      compute_conv_tile(first_, schedule_, *machine_.kernels, tiles.tile(index));
+      compute_conv_tile(first_, schedule_.k, *machine_.kernels, tiles.tile(index));
       for (std::int64_t phase = 1; phase < phases_; ++phase) compute_what_remains(product(phase), tiles.tile(index));
     });
   }
 
  private:
   [[nodiscard]] ConvProduct product(std::int64_t phase) const {
+    if (schedule_.family == Family::depthwise) return depthwise_product_of(call_, phase);
     return transposed_ ? product_of(call_, phase).transposed() : product_of(call_, phase);
   }
 
@@ -60,7 +61,7 @@ class ConvRun {
   void compute_what_remains(const ConvProduct& phase, Tile tile) const {
     tile.rows = static_cast<int>(std::min<std::int64_t>(tile.rows, phase.out.rows.size() - tile.row));
     if (transposed_) tile.cols = static_cast<int>(std::min<std::int64_t>(tile.cols, phase.out.cols.size() - tile.col));
-    if (tile.rows > 0 && tile.cols > 0) compute_conv_tile(phase, schedule_, *machine_.kernels, tile);
+    if (tile.rows > 0 && tile.cols > 0) compute_conv_tile(phase, schedule_.k, *machine_.kernels, tile);
   }
 
   // A weight gradient has few outputs and a long K. Smaller tiles would each load the same windows, so threads share
@@ -96,7 +97,7 @@ class ConvRun {
       part.out.origin.offset = index % parts * part_floats;
       part.first_k = std::min(index % parts * part_length, first_.k);
       part.k = std::min(part_length, first_.k - part.first_k);
-      compute_conv_tile(part, schedule_, *machine_.kernels, tiles.tile(index / parts));
+      compute_conv_tile(part, schedule_.k, *machine_.kernels, tiles.tile(index / parts));
     });
     const Tiling folds = tiling(threads_);
     for_each_task(threads_, folds.count(), [&](std::int64_t index) {

@@ -29,7 +29,7 @@ const ConvKernels* conv_kernels() {
                                        .widen = widen_rectangle,
                                        .clear = clear_rectangle,
                                        .write = write_rectangle,
-                                       .multiply_lanes = multiply_lanes};
+                                       .multiply_depthwise = multiply_depthwise};
   return &kernels;
 }
 

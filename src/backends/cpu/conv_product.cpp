@@ -60,6 +60,10 @@ struct Planes {
   Digit groups;
 };
 
+ConvTensor windowed_in(ConvDirection direction) {
+  return direction == ConvDirection::grad_input ? ConvTensor::y : ConvTensor::x;
+}
+
 WindowMatrix input_windows(const ConvCall& call) {
   const auto slide = [](const ConvAxis& axis) {
     return Slide{axis.output(), axis.stride, -axis.padding, axis.kernel, axis.dilation};
@@ -108,7 +112,12 @@ ConvProduct weight_gradient_product(const ConvCall& call) {
 }  // namespace
 
 ConvProduct ConvProduct::transposed() const {
-  return {b.transposed(), a.transposed(), out.transposed(), bias, !is_transposed, arithmetic, first_k, k, piece_length};
+  ConvProduct product = *this;
+  product.a = b.transposed();
+  product.b = a.transposed();
+  product.out = out.transposed();
+  product.is_transposed = !is_transposed;
+  return product;
 }
 
 std::int64_t count_phases(ConvDirection direction, const ConvShape& shape) {
@@ -123,6 +132,19 @@ ConvProduct product_of(const ConvCall& call, std::int64_t phase) {
   // The zeros that fill the sequence only set the pieces' length. As products they could only turn -0 into +0.
   product.k = product.a.cols.size();
   product.piece_length = piece_length(padded_conv_k(product.k, call.arithmetic.k_pieces), call.arithmetic.k_pieces);
+  return product;
+}
+
+bool is_depthwise(ConvDirection direction, const ConvShape& shape) {
+  return extents_of(shape, windowed_in(direction))[1] == shape.groups;
+}
+
+ConvProduct depthwise_product_of(ConvCall call, std::int64_t phase) {
+  const ConvTensor tensor = windowed_in(call.direction);
+  const Planes planes(call, tensor);
+  call.tensors[tensor].strides = {planes.extents[2] * planes.extents[3], 0, planes.extents[3], 1};
+  ConvProduct product = product_of(call, phase);
+  product.pixels = planes.pixels_by_channels().across_groups(0);
   return product;
 }
 

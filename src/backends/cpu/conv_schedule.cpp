@@ -29,23 +29,27 @@ ProductExtents tiled_extents(const ConvProblem& problem, Family family) {
   return extents;
 }
 
-bool depthwise_may_win(const ConvProblem& problem) {
-  return !uses_matrix_unit(problem.arithmetic.contract) && problem.shape.groups > 1 &&
-         problem.shape.group_channels() == 1;
+bool depthwise_can_run(const ConvProblem& problem) {
+  return !uses_matrix_unit(problem.arithmetic.contract) && is_depthwise(problem.direction, problem.shape);
 }
 
 Schedule default_conv_schedule(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
   if (uses_matrix_unit(problem.arithmetic.contract)) return {Family::packed, 384, 128, 256};
-  if (depthwise_may_win(problem) && problem.shape.groups >= 8 * problem.shape.group_filters()) {
-    return {Family::depthwise, 1536, 64, 64};
+  if (depthwise_can_run(problem) && shape.groups >= 4 * first_extents(problem).n) {
+    return {Family::depthwise, 1536, 1024, 64};
   }
-  return {Family::packed, 1536, cached_block_floats() / 256, 256};
+  // Transposed, each tile of pixels gathers all the weights again, from a stride of a kernel's taps.
+  const bool gathers =
+      problem.direction != ConvDirection::grad_weight && shape.taps() > 1 && runs_transposed(problem, Family::packed);
+  const int k = gathers ? 128 : 256;
+  return {Family::packed, 1536, cached_block_floats() / k, k};
 }
 
 std::vector<Schedule> conv_candidates(const ConvProblem& problem) {
   std::vector<Schedule> offers{default_conv_schedule(problem)};
-  if (depthwise_may_win(problem)) {
-    for (const int n : {64, 128, 256}) {
+  if (depthwise_can_run(problem) && problem.shape.groups > 1) {
+    for (const int n : {64, 256, 1024}) {
       for (const int m : {1536, 192}) offers.push_back({Family::depthwise, m, n, 64});
     }
   }
@@ -105,8 +109,10 @@ std::string cpu_conv_refusal(const ConvProblem& problem, std::string_view schedu
         schedule, usual(), cpu::row_step, cpu::col_step, cpu::k_step, name_of(cpu::largest_packed),
         name_of(cpu::largest_depthwise));
   }
-  if (parsed->family == cpu::Family::depthwise && uses_matrix_unit(problem.arithmetic.contract)) {
-    return fmt::format("{} runs only the contract fma; use {}", schedule, usual());
+  if (parsed->family == cpu::Family::depthwise && !cpu::depthwise_can_run(problem)) {
+    return fmt::format(
+        "{} runs only the contract fma, on groups of one channel (for an input gradient, of one filter); use {}",
+        schedule, usual());
   }
   return {};
 }

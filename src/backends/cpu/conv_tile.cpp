@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
+#include <utility>
 
 #include "backends/cpu/packed_operands.hpp"
+#include "backends/cpu/pixel_ring.hpp"
 #include "backends/cpu/tile_run.hpp"
 
 namespace samebit::cpu {
@@ -79,47 +82,63 @@ class PackedSteps : public OutputSteps {
 
 class DepthwiseSteps : public OutputSteps {
  public:
-  DepthwiseSteps(const ConvProduct& product, const Kernels& kernels, const Tile& tile, int step)
+  DepthwiseSteps(const ConvProduct& product, const WindowMatrix& pixels, const Kernels& kernels, const Tile& tile,
+                 int step)
       : OutputSteps(product, Family::depthwise, kernels, tile),
         b_(product.b.across_groups(tile.batch)),
-        width_(round_up(tile.cols, kernels.conv->panel_width)),
-        b_rows_{thread_scratch<float>(Scratch::task, std::size_t{1} * (step + std::max(step, strip_rows)) * width_),
-                width_},
-        a_rows_{b_rows_.row(step), width_} {}
+        b_rows_(scratch_rows(round_up(tile.cols, depth_step), step)),
+        ring_(kernels, pixels, cols(), product.arithmetic.operands, {b_rows_.row(step), b_rows_.pitch}) {}
 
-  void begin(std::int64_t k, int depth) const { widen(b_, products(k, depth), b_rows_); }
+  void begin(std::int64_t k, int depth) {
+    load_rounded(kernels_, b_, products(k, depth), cols(), product_.arithmetic.operands, b_rows_);
+    products_ = product_.a.cols.list(products(k, depth), {}, product_places_.data());
+  }
 
-  // A has three axes here. It is loaded a slice at a time, along the groups and the longer of the other two.
-  void multiply(Strip strip, std::int64_t k, int depth, Rows sums, bool from_zero) const {
-    if (from_zero) kernels_.conv->clear(sums, strip.rows, width_);
-    if (strip.rows >= depth) {
-      for (int i = 0; i < depth; ++i) {
-        add_slice(product_.a.across_groups(product_.first_k + k + i), rows(strip), {b_rows_.row(i), 0}, sums);
-      }
-      return;
-    }
-    const WindowMatrix by_k = product_.a.transposed();
-    for (int i = 0; i < strip.rows; ++i) {
-      add_slice(by_k.across_groups(rows(strip).first + i), products(k, depth), b_rows_, {sums.row(i), 0});
-    }
+  void multiply(Strip strip, std::int64_t /*k*/, int depth, Rows sums, bool from_zero) {
+    if (depth == 0) return kernels_.conv->clear(sums, strip.rows, tile_.cols);
+    std::array<Place, strip_rows> places;
+    multiply(product_.a.rows.list(rows(strip), product_.a.origin, places.data()), products_, b_rows_, sums, from_zero);
   }
 
  private:
-  void widen(const WindowMatrix& matrix, Range rows, Rows to) const {
-    load(matrix, rows, cols(), width_, to);
-    const Format operands = product_.arithmetic.operands;
-    if (needs_rounding(matrix.dtype, operands)) kernels_.round(operands, to.data, rows.count * to.pitch);
+  using Places = std::span<const Place>;
+
+  static Rows scratch_rows(int width, int step) {
+    const std::size_t count = step + 1 + PixelRing::most_pixels(width);
+    return {thread_scratch<float>(Scratch::task, count * width), width};
   }
 
-  void add_slice(const WindowMatrix& a, Range rows, Rows b, Rows sums) const {
-    widen(a, rows, a_rows_);
-    const Flushing flushing(flushes(product_.arithmetic.contract));
-    kernels_.conv->multiply_lanes(a_rows_, b, sums, rows.count, width_);
+  static std::pair<std::int64_t, std::int64_t> least_and_greatest(Places places) {
+    std::pair bounds(places.front().offset, places.front().offset);
+    for (const Place& place : places)
+      bounds = {std::min(bounds.first, place.offset), std::max(bounds.second, place.offset)};
+    return bounds;
+  }
+
+  // Windows that reach over more pixels than the ring holds are halved until they do not.
+  void multiply(Places rows, Places products, Rows b, Rows sums, bool from_zero) {
+    const auto [first_row, last_row] = least_and_greatest(rows);
+    const auto [first_product, last_product] = least_and_greatest(products);
+    if (ring_.try_to_hold(first_row + first_product, last_row + last_product)) {
+      const Flushing flushing(flushes(product_.arithmetic.contract));
+      kernels_.conv->multiply_depthwise({rows, products, product_.a.height, product_.a.width, ring_.rows(),
+                                         ring_.size(), b, sums, static_cast<int>(b.pitch), from_zero});
+    } else if (last_row - first_row > last_product - first_product) {
+      const std::size_t half = rows.size() / 2;
+      multiply(rows.first(half), products, b, sums, from_zero);
+      multiply(rows.subspan(half), products, b, {sums.row(half), sums.pitch}, from_zero);
+    } else {
+      const std::size_t half = products.size() / 2;
+      multiply(rows, products.first(half), b, sums, from_zero);
+      multiply(rows, products.subspan(half), {b.row(half), b.pitch}, sums, /*from_zero=*/false);
+    }
   }
 
   WindowMatrix b_;
-  int width_;
-  Rows b_rows_, a_rows_;
+  Rows b_rows_;
+  PixelRing ring_;
+  std::array<Place, largest_depthwise.k> product_places_;
+  Places products_;
 };
 
 // Each part stands for a piece of one product, which is its sum.
@@ -145,10 +164,9 @@ class FoldingSteps : public OutputSteps {
 
 }  // namespace
 
-void compute_conv_tile(const ConvProduct& product, const Schedule& schedule, const Kernels& kernels, const Tile& tile) {
-  const TileRun run(kernels, product.arithmetic.contract, tile.rows, tile.cols, product.k, product.piece_length,
-                    schedule.k);
-  if (schedule.family == Family::depthwise) return run.run(DepthwiseSteps(product, kernels, tile, run.step()));
+void compute_conv_tile(const ConvProduct& product, int step, const Kernels& kernels, const Tile& tile) {
+  const TileRun run(kernels, product.arithmetic.contract, tile.rows, tile.cols, product.k, product.piece_length, step);
+  if (product.pixels) return run.run(DepthwiseSteps(product, *product.pixels, kernels, tile, run.step()));
   run.run(PackedSteps(product, kernels, tile, run.step()));
 }
 

@@ -7,7 +7,7 @@ namespace samebit::cpu {
 
 /// Computes and writes a tile on the calling thread. Its batch is a group, and its columns lie along N. Under
 /// `depthwise` the two change places.
-void compute_conv_tile(const ConvProduct& product, const Schedule& schedule, const Kernels& kernels, const Tile& tile);
+void compute_conv_tile(const ConvProduct& product, int step, const Kernels& kernels, const Tile& tile);
 
 /// Writes the same tile from the sums of `parts` equal subtrees of pieces. `sums` is laid out as `product.out`, and
 /// each part lies `part_floats` after the last.

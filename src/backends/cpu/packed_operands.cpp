@@ -28,6 +28,7 @@ void PackedOperands::prepare(DType stored, float* values, std::int64_t count, Po
 }
 
 void PackedOperands::prepare_a(DType stored, int rows, int depth) {
+  if (!unit_ && !needs_rounding(stored, arithmetic_.operands)) return;
   if (unit_) unit_->a_range = no_powers;
   for (int row = 0; row < rows; ++row)
     prepare(stored, a_.row(row), round_up(depth, depth_step), &UnitOperands::a_range);

@@ -158,6 +158,15 @@ WindowAxis::WindowAxis(const Digit& fast, const Digit& middle, const Digit& slow
 
 Place WindowAxis::at(std::int64_t index) const { return RunCursor(*this, {index, 1}).place(); }
 
+std::span<const Place> WindowAxis::list(Range range, const Place& origin, Place* to) const {
+  for (RunCursor cursor(*this, range); !cursor.is_done(); cursor.advance()) {
+    const Run run = cursor.run();
+    Place place = origin + cursor.place();
+    for (int i = 0; i < run.count; ++i, place = place + run.step) to[run.first + i] = place;
+  }
+  return {to, to + range.count};
+}
+
 WindowMatrix WindowMatrix::transposed() const { return {data, dtype, origin, height, width, cols, rows, groups}; }
 
 WindowMatrix WindowMatrix::of_group(std::int64_t group) const {

@@ -2,18 +2,16 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "backends/cpu/conv_kernels.hpp"
 
 namespace samebit::cpu {
 
-/// An offset in a tensor, and the coordinates that tell whether it is in the padding. Also a step between two such.
-struct Place {
-  std::int64_t offset = 0, h = 0, w = 0;
-
-  bool operator==(const Place&) const = default;
-  Place operator+(const Place& other) const { return {offset + other.offset, h + other.h, w + other.w}; }
-  Place operator*(std::int64_t times) const { return {offset * times, h * times, w * times}; }
+/// Some rows or some columns.
+struct Range {
+  std::int64_t first;
+  int count;
 };
 
 struct Digit {
@@ -32,15 +30,11 @@ class WindowAxis {
   [[nodiscard]] const std::array<Digit, 3>& digits() const { return digits_; }
   [[nodiscard]] std::int64_t size() const { return digits_[0].extent * digits_[1].extent * digits_[2].extent; }
   [[nodiscard]] Place at(std::int64_t index) const;
+  /// Writes `origin + at(index)` for each index of the range, and returns them.
+  std::span<const Place> list(Range range, const Place& origin, Place* to) const;
 
  private:
   std::array<Digit, 3> digits_;
-};
-
-/// Some rows or some columns.
-struct Range {
-  std::int64_t first;
-  int count;
 };
 
 /// A tensor seen as a matrix for each group. An element's place is the sum of the origin, its row's, its column's and
