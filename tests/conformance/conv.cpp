@@ -1,12 +1,16 @@
 #include "conformance/conv.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "ops/context.hpp"
-#include "samebit/error.hpp"
 #include "schedules/conv.hpp"
+#include "schedules/matmul_config.hpp"
 #include "tune/parallel.hpp"
 
 namespace samebit::test {
@@ -14,18 +18,28 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool is_wgmma(const std::string& name) { return name.starts_with("wgmma"); }
-
-/// Small shapes are offered few tiles.
-void add_schedules_of_a_larger_problem(const ConvProblem& problem, const Target& target, Names& names) {
-  if (target.max_loop_tests > 0) return;
+/// Small shapes are offered few tiles, so those of a larger one that can run the problem come first.
+Names after_those_of_a_larger_problem(const Names& own, const ConvProblem& problem, const Target& target) {
+  if (target.max_loop_tests > 0) return own;
   ConvProblem larger = problem;
-  larger.shape.images *= 64;
+  larger.shape.images *= 256;
   larger.shape.channels *= 4;
   larger.shape.filters *= 4;
-  for (const std::string& name : gpu_conv_schedules(larger, target)) {
-    if (std::ranges::count(names, name) == 0 && gpu_conv_refusal(problem, target, name).empty()) names.push_back(name);
-  }
+  Names names = gpu_conv_schedules(larger, target);
+  std::erase_if(names, [&](const std::string& name) {
+    return name == own.front() || !gpu_conv_refusal(problem, target, name).empty();
+  });
+  std::ranges::copy_if(own, std::back_inserter(names),
+                       [&](const auto& name) { return !std::ranges::count(names, name); });
+  return names;
+}
+
+std::string one_with_tma(const Names& names, const Target& target, std::size_t index) {
+  Names with_tma = names;
+  std::erase_if(with_tma, [](const std::string& name) { return !parse_matmul_config(name).value().has_loader(); });
+  if (!with_tma.empty()) return with_tma[mix(index) % with_tma.size()];
+  if (target.has(Feature::warpgroup_matrix)) fail(ErrorKind::internal, "no schedule loads it by TMA");
+  return names.at(0);
 }
 
 Names one_of_each_kind(Names names) {
@@ -42,8 +56,8 @@ Names one_of_each_kind(Names names) {
 
 }  // namespace
 
-ConvTest::Cases ConvTest::affordable(const Cases& cases) const {
-  const std::size_t most = on_gpu() ? 16 : (light() ? 3 : 6);
+ConvTest::Cases ConvTest::affordable(const Cases& cases, Schedules schedules) const {
+  const std::size_t most = light() ? 3 : (schedules == Schedules::tma ? cases.size() : 12);
   if (on_cpu() || thorough() || cases.size() <= most) return cases;
   // Lists cycle through the three directions, which such a step meets in turn.
   std::size_t step = cases.size() / most + 1;
@@ -53,19 +67,18 @@ ConvTest::Cases ConvTest::affordable(const Cases& cases) const {
   return chosen;
 }
 
-Names ConvTest::names_of(Schedules schedules, const ConvTrial& trial) const {
+Names ConvTest::names_of(Schedules schedules, const ConvTrial& trial, std::size_t index) const {
   if (schedules == Schedules::by_default && !on_cpu()) return {""};
   Names names = PlacedConv(trial, backend()).schedules();
   if (on_cpu()) names.emplace_back();
   if (on_cpu() || schedules == Schedules::all) return names;
-  add_schedules_of_a_larger_problem(problem_of(trial.call()), *backend().target(), names);
-  if (schedules == Schedules::each_kind) return one_of_each_kind(names);
-  const auto wgmma = std::ranges::find_if(names, is_wgmma);
-  return {wgmma != names.end() ? *wgmma : names.at(0)};
+  const Target& target = *backend().target();
+  names = after_those_of_a_larger_problem(names, problem_of(trial.call()), target);
+  return schedules == Schedules::tma ? Names{one_with_tma(names, target, index)} : one_of_each_kind(names);
 }
 
-std::set<ConvDirection> ConvTest::check(const Cases& all_cases, Schedules schedules) const {
-  const Cases cases = affordable(all_cases);
+void ConvTest::check(const Cases& all_cases, Schedules schedules) const {
+  const Cases cases = affordable(all_cases, schedules);
   std::vector<std::optional<ConvTrial>> trials(cases.size());
   std::vector<Names> names(cases.size());
   const auto reporting = [](const ConvTrial& trial, const std::string& schedule, const auto& step) {
@@ -78,15 +91,13 @@ std::set<ConvDirection> ConvTest::check(const Cases& all_cases, Schedules schedu
   const auto prepare = [&](std::size_t index) {
     ConvTrial& trial = trials[index].emplace(device(), cases[index]);
     trial.compute_expected();
-    reporting(trial, "", [&] { names[index] = names_of(schedules, trial); });
+    reporting(trial, "", [&] { names[index] = names_of(schedules, trial, index); });
   };
   compile_in_parallel(cases.size(), prepare, {});
 
   std::vector<std::pair<const ConvTrial*, std::string>> runs;
-  std::set<ConvDirection> with_wgmma;
   for (std::size_t index = 0; index < cases.size(); ++index) {
     for (const std::string& name : names[index]) runs.emplace_back(&*trials[index], name);
-    if (std::ranges::any_of(names[index], is_wgmma)) with_wgmma.insert(cases[index].direction);
   }
   const auto run = [&](std::size_t index) {
     const ConvTrial& trial = *runs[index].first;
@@ -99,9 +110,10 @@ std::set<ConvDirection> ConvTest::check(const Cases& all_cases, Schedules schedu
     });
   };
   compile_in_parallel(runs.size(), run, {});
-  RecordProperty("runs", static_cast<int>(runs.size()));
+  Names ran;
+  for (const auto& [trial, name] : runs) ran.push_back(fmt::format("{}:{}", name_of(trial->spec.direction), name));
+  RecordProperty("runs", fmt::to_string(fmt::join(ran, " ")));
   EXPECT_GE(runs.size(), std::max<std::size_t>(cases.size(), 1));
-  return with_wgmma;
 }
 
 std::vector<std::vector<std::uint32_t>> ConvTest::results_on(const Device& device, const Cases& cases) {
@@ -116,24 +128,19 @@ std::vector<std::vector<std::uint32_t>> ConvTest::results_on(const Device& devic
   return results;
 }
 
-INSTANTIATE_TEST_SUITE_P(, ConvBasics,
-                         testing::Values(DeviceUnderTest{"cpu"}, DeviceUnderTest{"cuda:0"},
-                                         DeviceUnderTest{"sim:sm_90a"}, lightly("sim:sm_80"), lightly("sim:vulkan"),
-                                         lightly("vulkan:0")),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Slow, ConvBasics,
-                         testing::Values(DeviceUnderTest{"cuda:0", true}, DeviceUnderTest{"sim:sm_90a", true},
-                                         DeviceUnderTest{"vulkan:0"}, lightly("sim:sm_89"), lightly("sim:sm_100a"),
-                                         lightly("sim:sm_120"), lightly("sim:metal")),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, Conv,
-                         testing::Values(DeviceUnderTest{"cpu"}, DeviceUnderTest{"cuda:0"},
-                                         DeviceUnderTest{"sim:sm_90a"}),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Slow, Conv,
-                         testing::Values(DeviceUnderTest{"cuda:0", true}, DeviceUnderTest{"sim:sm_90a", true},
-                                         lightly("vulkan:0"), lightly("sim:sm_80"), lightly("sim:sm_120"),
-                                         lightly("sim:vulkan")),
-                         testing::PrintToStringParamName());
+#define RUN_ON(prefix, suite, ...)                                                                      \
+  INSTANTIATE_TEST_SUITE_P(prefix, suite, testing::ValuesIn(std::vector<DeviceUnderTest>{__VA_ARGS__}), \
+                           testing::PrintToStringParamName())
+
+RUN_ON(, ConvBasics, {"cpu"}, {"cuda:0"}, {"sim:sm_90a"}, {"sim:sm_80"}, {"sim:vulkan"}, lightly("vulkan:0"));
+RUN_ON(, Conv, {"cpu"}, {"cuda:0"}, {"sim:sm_90a"}, lightly("sim:sm_80"), lightly("sim:vulkan"));
+RUN_ON(, ConvIm2col, {"cpu"}, {"cuda:0"}, {"sim:sm_90a"});
+RUN_ON(, ConvCandidates, {"sim:sm_90a"});
+RUN_ON(Slow, ConvBasics, {"cuda:0", true}, {"sim:sm_90a", true}, {"vulkan:0"}, {"sim:sm_89"}, {"sim:sm_100a"},
+       {"sim:sm_120"}, {"sim:metal"});
+RUN_ON(Slow, Conv, {"cuda:0", true}, {"sim:sm_90a", true}, lightly("vulkan:0"), {"sim:sm_80", true}, {"sim:sm_120"},
+       {"sim:vulkan", true}, {"sim:metal"});
+RUN_ON(Slow, ConvIm2col, {"sim:sm_80"}, {"sim:sm_120"});
+RUN_ON(Slow, ConvCandidates, {"cuda:0"}, {"sim:sm_80"}, {"sim:sm_120"}, {"sim:vulkan"}, {"sim:metal"});
 
 }  // namespace samebit::test

@@ -1,9 +1,13 @@
 #include "conformance/conv.hpp"
 
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
+#include <set>
 
 #include "ops/context.hpp"
 
@@ -71,6 +75,22 @@ class RandomCases {
 
   std::mt19937 random_{1};
 };
+
+TEST(ConvHarness, SeesAResultThatIsUnwrittenOrOneBitOff) {
+  const Device cpu("cpu");
+  for (const ConvCase& spec : in_each_direction({{ragged}})) {
+    ConvTrial trial(cpu, spec);
+    trial.compute_expected();
+    const PlacedConv placed(trial, context_of(cpu).backend());
+    const GuardedTensor& expected = trial.stored(result_of(spec.direction));
+    const std::size_t elements = trial.result_in(expected.bytes()).size();
+    EXPECT_THAT(placed.difference(), testing::HasSubstr(fmt::format("({} unwritten)", elements)));
+    placed.run();
+    EXPECT_EQ(placed.difference(), "");
+    trial.tensors.at(static_cast<int>(result_of(spec.direction))).set(1, 0, 2, expected.get(1, 0, 2) ^ 1);
+    EXPECT_THAT(placed.difference(), testing::StartsWith("1 of "));
+  }
+}
 
 TEST_P(ConvBasics, RandomShapesGiveTheReferencesBits) {
   Cases cases(on_cpu() ? 120 : 32);
@@ -212,64 +232,58 @@ TEST_P(Conv, EveryKindOfScheduleWorksWithFma) {
   check(cases, Schedules::each_kind);
 }
 
-TEST_P(Conv, EveryCandidateWorks) {
-  if (!thorough() && !on_cpu()) GTEST_SKIP() << "only the slow run compiles every candidate of a convolution";
+TEST_P(ConvCandidates, AllGiveTheReferencesBits) {
   const ConvShape shape{2, 32, 32, 1, {6, 2, 1, 1}, {11, 2, 2}};
   check(in_each_direction({{shape}, ConvCase{shape}.as(f32, nchw)}), Schedules::all);
 }
 
-/// Aligned channels-last tensors, which Hopper loads by TMA's im2col mode.
-class ConvIm2col : public ConvTest {
- protected:
-  void check_with_wgmma(const Cases& cases) const {
-    const std::set<ConvDirection> directions = check(in_each_direction(cases), Schedules::wgmma);
-    const Target* target = backend().target();
-    if (target == nullptr || !target->has(Feature::warpgroup_matrix)) return;
-    EXPECT_EQ(directions.size(), all_conv_directions.size()) << "a direction was never offered wgmma";
-  }
-};
-
 TEST_P(ConvIm2col, TilesCrossRowsAndImages) {
-  check_with_wgmma({{{3, 64, 64, 1, {9, 3, 1, 1}, {11, 3, 1, 1}}},
-                    {{25, 64, 32, 1, {2, 3, 1, 1}, {3, 3, 1, 1}}},
-                    {{1, 32, 64, 1, {2, 2, 1, 1}, {141, 3}}},
-                    {{3, 128, 128, 1, {7}, {7}}},
-                    {{5, 64, 128, 1, {9, 1, 2}, {12, 1, 2}}}});
+  check(in_each_direction({
+            {{3, 64, 64, 1, {9, 3, 1, 1}, {11, 3, 1, 1}}},
+            {{25, 64, 32, 1, {2, 3, 1, 1}, {3, 3, 1, 1}}},  // Many images in a tile.
+            {{1, 32, 64, 1, {2, 2, 1, 1}, {141, 3}}},       // Several tiles in a row.
+            {{3, 128, 128, 1, {7}, {7}}},
+            {{5, 64, 128, 1, {9, 1, 2}, {12, 1, 2}}},
+        }),
+        Schedules::tma);
 }
 
 TEST_P(ConvIm2col, EachAxisHasItsOwnStridePaddingAndDilation) {
-  check_with_wgmma({{{3, 32, 64, 1, {13, 3, 2, 1}, {10, 2, 1, 0, 2}}},
-                    {{2, 128, 32, 1, {8, 2, 1, 2, 3}, {17, 3, 3, 1}}},
-                    {{3, 64, 64, 1, {9, 2, 1, 0, 3}, {7, 3, 1, 3, 2}}},
-                    {{3, 32, 32, 1, {5, 2, 1, 3}, {6, 1, 1, 2}}},   // The padding is larger than the kernel.
-                    {{2, 64, 64, 1, {12, 3, 2}, {14, 3, 2, 1}}}});  // The last row meets no tap.
+  check(in_each_direction({
+            {{3, 32, 64, 1, {13, 3, 2, 1}, {10, 2, 1, 0, 2}}},
+            {{2, 128, 32, 1, {8, 2, 1, 2, 3}, {17, 3, 3, 1}}},
+            {{3, 64, 64, 1, {9, 2, 1, 0, 3}, {7, 3, 1, 3, 2}}},
+            {{3, 32, 32, 1, {5, 2, 1, 3}, {6, 1, 1, 2}}},  // The padding is larger than the kernel.
+            {{2, 64, 64, 1, {12, 3, 2}, {14, 3, 2, 1}}},   // The last row meets no tap.
+        }),
+        Schedules::tma);
 }
 
 TEST_P(ConvIm2col, GroupsSlicesAndOtherTypesWork) {
   const ConvShape shape{3, 64, 64, 1, {6, 2, 1, 1}, {9, 3, 1, 1}};
   const ConvPlacement sliced{nhwc, {}, {0, 8, 1, 2}};
-  check_with_wgmma({{{4, 128, 64, 2, {7, 1, 2}, {9, 3, 1, 2, 2}}},
-                    {.shape = {2, 96, 192, 3, {6, 3, 1, 1}, {13, 2}}, .bias = Placement{}},
-                    {.shape = shape, .placements = {sliced, {nhwc, {}, {0, 8}}, sliced}},
-                    ConvCase{.shape = shape, .k_pieces = 4, .values = Values::special}.as(f16, nhwc),
-                    ConvCase{.shape = shape, .compute = Compute::tf32, .values = Values::ties}.as(f32, nhwc)});
+  Cases cases = in_each_direction({
+      {{4, 128, 64, 2, {7, 1, 2}, {9, 3, 1, 2, 2}}},
+      {.shape = {2, 96, 192, 3, {6, 3, 1, 1}, {13, 2}}, .bias = Placement{}},
+      {.shape = shape, .placements = {sliced, {nhwc, {}, {0, 8}}, sliced}},
+      ConvCase{.shape = shape, .k_pieces = 4, .values = Values::special}.as(f16, nhwc),
+  });
+  // The gradients would need wgmma to transpose an operand, which it does only in 16 bits.
+  cases.push_back(ConvCase{.shape = shape, .compute = Compute::tf32, .values = Values::ties}.as(f32, nhwc));
+  check(cases, Schedules::tma);
 }
 
-TEST_P(ConvIm2col, WindowsAtAndPastItsLimitsWork) {
-  // A tensor map holds a stride up to 8, corners from -128 to 127, and offsets up to 255.
-  const ConvAxis plain{5, 2, 1, 1};
-  check_with_wgmma({{{2, 64, 64, 1, {26, 2, 8}, plain}},
-                    {{2, 64, 64, 1, plain, {29, 2, 9}}},
-                    {{2, 64, 64, 1, {4, 2, 1, 129, 257}, plain}},
-                    {{2, 64, 64, 1, plain, {131, 2, 1, 128, 255}}}});
+// A tensor map holds a stride up to 8, corners up to 127 from the tensor's, and taps up to 255.
+constexpr ConvAxis plain{5, 2, 1, 1};
+
+TEST_P(ConvIm2col, WindowsAtItsLimitsWork) {
+  check(in_each_direction({{{2, 64, 64, 1, {26, 2, 8}, plain}}, {{1, 64, 32, 1, plain, {131, 3, 1, 127, 127}}}}),
+        Schedules::tma);
 }
 
-INSTANTIATE_TEST_SUITE_P(, ConvIm2col,
-                         testing::Values(DeviceUnderTest{"cpu"}, DeviceUnderTest{"cuda:0"},
-                                         DeviceUnderTest{"sim:sm_90a"}),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Slow, ConvIm2col, testing::Values(DeviceUnderTest{"sim:sm_90a", true}, lightly("sim:sm_120")),
-                         testing::PrintToStringParamName());
+TEST_P(ConvIm2col, WindowsPastItsLimitsAreLoadedInAnotherWay) {
+  check(in_each_direction({{{2, 64, 64, 1, plain, {29, 2, 9}}}, {{1, 32, 64, 1, {131, 3, 1, 128, 128}, plain}}}));
+}
 
 /// The first image's values move to `place`, and the other images are NaN.
 ConvCase among_nans(ConvCase spec, std::int64_t images, std::int64_t place) {
