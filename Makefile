@@ -6,6 +6,8 @@ CMAKE_FLAGS ?=
 
 SAMEBIT := $(abspath $(BUILD))/samebit
 VENV := $(abspath $(BUILD))/venv
+TORCH := $(abspath $(BUILD))/torch
+TORCH_TESTS := tests/cli/test_conv_torch.py
 SOURCES = $(shell find include src tests bench examples -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.inc')
 HAS_GPU = nvidia-smi -L >/dev/null 2>&1
 USE_NVRTC = SAMEBIT_NVRTC=$$(scripts/nvrtc.sh $(BUILD)) && export SAMEBIT_NVRTC
@@ -35,7 +37,11 @@ $(VENV)/installed: requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
-setup: $(VENV)/installed
+$(TORCH)/installed: requirements-dev.txt scripts/torch.sh
+	@scripts/torch.sh $(BUILD)
+	@touch $@
+
+setup: $(VENV)/installed $(TORCH)/installed
 	@scripts/packages.sh build test lint fuzz
 	@scripts/nvrtc.sh $(BUILD) >/dev/null
 	@scripts/vulkan.sh $(BUILD) lavapipe >/dev/null
@@ -48,8 +54,9 @@ run: program
 test: everything $(VENV)/installed
 	@$(USE_NVRTC) && scripts/test.sh $(BUILD) quick
 
-test-full: everything $(VENV)/installed fuzz
-	@$(USE_NVRTC) && scripts/test.sh $(BUILD) full
+test-full: everything $(VENV)/installed $(TORCH)/installed fuzz
+	@$(USE_NVRTC) && PYTEST_ADDOPTS="$$PYTEST_ADDOPTS --ignore=$(TORCH_TESTS)" scripts/test.sh $(BUILD) full; status=$$?; \
+	SAMEBIT_BUILD=$(abspath $(BUILD)) $(TORCH)/bin/python -m pytest $(TORCH_TESTS) && exit $$status
 
 fuzz:
 	@scripts/packages.sh build test fuzz
@@ -68,14 +75,15 @@ format: $(VENV)/installed
 	@clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format .
 
-bench: everything
+bench: everything $(TORCH)/installed
 	$(BUILD)/bench/cpu_bench
 	$(BUILD)/bench/cpu_weights_bench
 	$(BUILD)/bench/cpu_attention_bench
+	$(TORCH)/bin/python bench/torch/conv.py $(BUILD)/bench/torch/libpeer_conv.so --device cpu
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
-	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in attention packed rows; do \
+	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in attention conv packed rows; do \
 		python3 bench/torch/$$name.py $(BUILD)/bench/torch/libpeer_$$name.so || exit; done; \
-	else echo "bench/torch is skipped: it needs a GPU and PyTorch"; fi
+	else echo "the rest of bench/torch is skipped: it needs a GPU, and PyTorch in python3"; fi
 
 install: program
 	@cmake --build $(BUILD) -j $(JOBS) --target samebit
