@@ -6,7 +6,7 @@ if(NOT TARGET samebit::samebit)
   find_package(samebit 0.1 REQUIRED)
 endif()
 
-foreach(example linear_layer own_kernel own_schedule paged_decode record_run)
+foreach(example conv_layer linear_layer own_kernel own_schedule paged_decode record_run)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE samebit::samebit)
 endforeach()

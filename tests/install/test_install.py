@@ -25,6 +25,7 @@ def test_the_examples_build_with_find_package(prefix):
     output_of("cmake", "-S", ROOT / "examples", "-B", "example", f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", "example")
     assert output_of("example/linear_layer").count("same bits") == 2
+    assert "same bits" in output_of("example/conv_layer")
     assert "same bits" in output_of("example/paged_decode")
     cold, warm = (output_of("example/own_kernel") for _ in range(2))
     assert "by pairs of rows: wrong output" in cold
