@@ -73,7 +73,7 @@ ConvProblem problem_of(const ConvCall& call) {
 
 int default_k_pieces(ConvDirection direction, const ConvShape& shape) {
   if (direction != ConvDirection::grad_weight) return 1;
-  constexpr std::int64_t most_sums = 3 << 20, least_products = 256;
+  constexpr std::int64_t most_sums = 3 << 19, least_products = 256;
   const std::int64_t weights = shape.filters * shape.group_channels() * shape.taps();
   const std::int64_t most = std::min(most_sums / weights, shape.images * shape.output_pixels() / least_products);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::clamp<std::int64_t>(most, 1, max_k_pieces))));

@@ -128,7 +128,7 @@ ConvProblem problem_of(const ConvCall& call);
 std::int64_t pixel_stride(const ConvView& view, const ConvExtents& extents);
 
 /// What `k_pieces` of 0 stands for. A weight gradient gets the most, up to 64, that keep all the pieces' sums within
-/// 3 * 2^20 numbers, and each piece 256 products long.
+/// 3 * 2^19 numbers, and each piece 256 products long.
 int default_k_pieces(ConvDirection direction, const ConvShape& shape);
 
 /// The length to which a sequence of so many products is filled with +0 in both operands.

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/builder.hpp"
 #include "schedules/conv.hpp"
+#include "schedules/matmul_interface.hpp"
 
 namespace samebit {
 namespace {
@@ -116,8 +117,7 @@ class Loaders {
                                      : GlobalTensor{"bias"});
     const std::vector<Expr> partials{narrow(product.matrices()), extent(product.m, 0), extent(product.n, 0),
                                      problem_.arithmetic.k_pieces};
-    declare(interface,
-            config.split ? GlobalTensor{"partials", DType::f32, Use::scratch, partials, 2} : GlobalTensor{"partials"});
+    declare(interface, config.split ? partials_of(product_of(problem_), partials) : GlobalTensor{"partials"});
   }
 
   Interface interface;

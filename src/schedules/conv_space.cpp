@@ -1,7 +1,6 @@
 #include "schedules/conv_space.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -162,14 +161,37 @@ class Space {
   std::set<std::string> names_;
 };
 
+/// The matmul's estimate, with corrections fitted to sweeps on an H100: see docs/convolution.md.
+double estimated_seconds(const MatmulDesign& design, const ConvProduct& product) {
+  const MatmulConfig& config = design.config;
+  const Target& target = *design.target;
+  MatmulProblem matrices = product_of(product.problem);
+  if (product.has_phases()) {
+    const std::int64_t mean =
+        product.problem.shape.taps() * product.window_channels / (product.phases[0] * product.phases[1]);
+    matrices.k = std::max<std::int64_t>(mean, config.k);
+  }
+  double seconds = estimated_seconds(design, matrices, target);
+  if (config.family == wgmma) {
+    if (config.cluster > 1 || 2 * design.shared_bytes() <= target.shared_bytes) seconds *= 1.09;
+    if (design.b.transposed && design.b.region.swizzle_bytes < 128) seconds *= 1.12;
+  }
+  if (config.family != fma) return seconds;
+  if (config.m * config.n <= 32 * 64) seconds *= 1.17;
+  constexpr double scattered_store = 6e-12;
+  const bool scatters = !config.interleaved && !config.split &&
+                        matrices.out.vector_bytes == size_of(matrices.out.dtype) &&
+                        design.tiling.repeats(Axis::col) % 2 == 0;
+  return seconds + (scatters ? scattered_store * static_cast<double>(matrices.batch * matrices.m * matrices.n) : 0);
+}
+
 }  // namespace
 
 std::vector<MatmulConfig> conv_candidates(const ConvProduct& product, const Target& target) {
-  const std::size_t most = getenv("ALL") ? 1000 : 16;
-  const MatmulProblem matrices = product_of(product.problem);
+  constexpr std::size_t most = 12;
   std::vector<std::pair<double, MatmulConfig>> ranked;
   for (const MatmulDesign& design : Space(product, target).enumerate())
-    ranked.emplace_back(estimated_seconds(design, matrices, target), design.config);
+    ranked.emplace_back(estimated_seconds(design, product), design.config);
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
 
   // The estimate can be wrong about a whole kind, so each keeps its best.

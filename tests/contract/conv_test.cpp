@@ -264,9 +264,9 @@ TEST(DefaultKPieces, CutOnlyAWeightGradientAndOnlyWhileThePiecesAreFewAndLong) {
     EXPECT_EQ(default_k_pieces(ConvDirection::grad_input, shape), 1);
     return default_k_pieces(ConvDirection::grad_weight, shape);
   };
-  EXPECT_EQ(pieces(32, 64, 56), 64);
-  EXPECT_EQ(pieces(32, 128, 28), 16);
-  EXPECT_EQ(pieces(32, 256, 14), 4);
+  EXPECT_EQ(pieces(32, 64, 56), 32);
+  EXPECT_EQ(pieces(32, 128, 28), 8);
+  EXPECT_EQ(pieces(32, 256, 14), 2);
   EXPECT_EQ(pieces(32, 512, 7), 1);
   EXPECT_EQ(pieces(32, 1024, 56), 1);
   EXPECT_EQ(pieces(32, 1024, 56, 1024), 64);
