@@ -4,7 +4,7 @@ set -uo pipefail
 
 build=$(realpath "$1")
 markers=()
-seconds=3600
+seconds=7200
 if [[ $2 == quick ]]; then
   export GTEST_FILTER='-Slow*:*/Slow*.*'
   markers=(-m 'not slow')

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "schedules/conv.hpp"
-#include "schedules/conv_loaders.hpp"
+#include "schedules/conv_side.hpp"
 
 namespace samebit {
 namespace {

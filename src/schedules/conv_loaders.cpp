@@ -1,12 +1,12 @@
 #include "schedules/conv_loaders.hpp"
 
 #include <algorithm>
-#include <climits>
 #include <memory>
 #include <utility>
 
 #include "compiler/ir/builder.hpp"
 #include "schedules/conv.hpp"
+#include "schedules/conv_side.hpp"
 #include "schedules/matmul_interface.hpp"
 
 namespace samebit {
@@ -16,69 +16,6 @@ using namespace ir;  // NOLINT(google-build-using-namespace): this file is writt
 using Namer = Loader::Namer;
 
 constexpr int bias_tensor = 3, partials_tensor = 4;
-
-/// The limits of a convolution keep all of these within 32 bits.
-int narrow(std::int64_t value) { return static_cast<int>(value); }
-
-/// The height or the width, as the sliding tensor sees it. Position i of a product's plane meets it at
-/// i * step + first, plus a tap's offset.
-class Side {
- public:
-  /// The taps that one product visits. Visit j is the kernel's tap first + j * step, at offset shift + j * slope.
-  struct Taps {
-    Expr phase, count, first, shift;
-    int step, slope;
-  };
-
-  Side(const ConvProduct& product, int side)
-      : axis(side == 0 ? product.problem.shape.height : product.problem.shape.width),
-        positions(narrow(product.plane.at(side))),
-        is_gradient_(product.problem.direction == ConvDirection::grad_input),
-        phases_(narrow(product.phases.at(side))) {
-    walk_ = {narrow(-axis.padding), narrow(axis.padding - axis.reach()), narrow(axis.stride)};
-    last_offset = narrow(axis.reach());
-    if (!is_gradient_) return;
-    std::int64_t lowest = INT_MAX, highest = INT_MIN, most = 0;
-    for (int phase = 0; phase < phases_; ++phase) {
-      const GradientTaps taps(axis, phase);
-      if (taps.count == 0) continue;
-      lowest = std::min(lowest, taps.shift - (taps.count - 1) * taps.back);
-      highest = std::max(highest, taps.shift);
-      if (taps.count > std::exchange(most, std::max(most, taps.count))) longest_phase_ = phase;
-    }
-    if (most == 0) lowest = highest = 0;
-    walk_ = {narrow(lowest), narrow(lowest + positions - axis.output()), 1};
-    last_offset = narrow(highest - lowest);
-  }
-
-  [[nodiscard]] const PixelWalk::Side& walk() const { return walk_; }
-
-  /// GradientTaps in closed form. The longest phase has the first turn, so that no block ends on it.
-  [[nodiscard]] Taps taps_in(const Expr& turn, const Namer& named) const {
-    const int kernel = narrow(axis.kernel), stride = narrow(axis.stride), dilation = narrow(axis.dilation);
-    if (!is_gradient_) return {0, kernel, 0, 0, 1, dilation};
-    const GradientTaps any(axis, 0);
-    const int step = narrow(any.step), back = narrow(any.back), common = stride / step;
-    int inverse = 0;
-    while (inverse * back % step != 1 % step) ++inverse;
-    const Expr phase = named("phase", (turn + longest_phase_) % phases_);
-    const Expr distance = phase + narrow(axis.padding);
-    const Expr first = named("first_tap", distance / common % step * inverse % step);
-    const Expr count = equal(distance % common, 0) * ((kernel + step - 1 - first) / step);
-    // Division is unsigned, so the dividend is lifted above 0.
-    const Expr shift = (distance + (stride - first) * dilation) / stride - (dilation + walk_.first);
-    return {phase, named("taps", count), first, named("shift", shift), step, -back};
-  }
-
-  const ConvAxis& axis;
-  const int positions;
-  int last_offset;
-
- private:
-  bool is_gradient_;
-  int phases_, longest_phase_ = 0;
-  PixelWalk::Side walk_;
-};
 
 /// A coordinate, as the part that a loop over K leaves unchanged and the part that it moves.
 struct Parts {
@@ -108,14 +45,17 @@ struct At {
 class Loaders {
  public:
   Loaders(const ConvProduct& product, const MatmulConfig& config)
-      : product_(product), problem_(product.problem), config_(config), sides_{Side(product, 0), Side(product, 1)} {
+      : product_(product),
+        problem_(product.problem),
+        config_(config),
+        sides_{ConvSide(product, 0), ConvSide(product, 1)} {
     const ConvShape& shape = problem_.shape;
     const std::int64_t pixels = std::max(shape.height.input * shape.width.input, shape.output_pixels());
-    images_ = declare(interface, Scalar{"images", Type::i32, 1, narrow(max_conv_extent / pixels)});
+    images_ = declare(interface, Scalar{"images", Type::i32, 1, as_int(max_conv_extent / pixels)});
     for (const ConvTensor tensor : all_conv_tensors) declare(interface, declaration_of(tensor));
-    declare(interface, problem_.bias ? GlobalTensor{"bias", *problem_.bias, Use::input, {narrow(shape.filters)}}
+    declare(interface, problem_.bias ? GlobalTensor{"bias", *problem_.bias, Use::input, {as_int(shape.filters)}}
                                      : GlobalTensor{"bias"});
-    const std::vector<Expr> partials{narrow(product.matrices()), extent(product.m, 0), extent(product.n, 0),
+    const std::vector<Expr> partials{as_int(product.matrices()), extent(product.m, 0), extent(product.n, 0),
                                      problem_.arithmetic.k_pieces};
     declare(interface, config.split ? partials_of(product_of(problem_), partials) : GlobalTensor{"partials"});
   }
@@ -125,7 +65,7 @@ class Loaders {
   /// In the order of MatmulInterface.
   [[nodiscard]] std::vector<Expr> scalars(const Expr& matrix) const {
     const int pieces = problem_.arithmetic.k_pieces, unit = pieces == 1 ? 1 : conv_piece_unit * pieces;
-    const Expr matrices = narrow(product_.matrices());
+    const Expr matrices = as_int(product_.matrices());
     // A phase without taps multiplies one step of zeros, since a pipeline of TMA cannot be empty.
     const Expr k = tiles_of(max(extent(product_.k, matrix), 1), unit) * unit;
     return {matrices, extent(product_.m, 0), extent(product_.n, 0), k, matrices, matrices, real(1), real(1), pieces};
@@ -150,13 +90,13 @@ class Loaders {
 
   [[nodiscard]] Place in_bias(const std::vector<TileCoordinate>& at, const Namer& named) const {
     const Expr feature = at[product_.m == ConvIndex::features ? 1 : 2].sum();
-    return {{matrix_at(at[0].sum(), named).group * narrow(product_.features) + feature}};
+    return {{matrix_at(at[0].sum(), named).group * as_int(product_.features) + feature}};
   }
 
  private:
   struct Matrix {
     Expr group;
-    std::array<Side::Taps, 2> taps;
+    std::array<ConvSide::Taps, 2> taps;
   };
   /// A place in the window.
   struct Tap {
@@ -181,9 +121,9 @@ class Loaders {
     static constexpr std::array names{"x", "weight", "y"};
     const ConvLayout& layout = problem_.layouts[tensor];
     const ConvExtents whole = extents_of(problem_.shape, tensor);
-    const int pixels = narrow(whole[2] * whole[3]);
-    std::vector<Expr> extents{tensor == ConvTensor::weight ? narrow(whole[0]) : images_, narrow(whole[1]),
-                              narrow(whole[2]), narrow(whole[3])};
+    const int pixels = as_int(whole[2] * whole[3]);
+    std::vector<Expr> extents{tensor == ConvTensor::weight ? as_int(whole[0]) : images_, as_int(whole[1]),
+                              as_int(whole[2]), as_int(whole[3])};
     if (is_flat(tensor)) extents = {images_, extents[1], 1, pixels};
     if (is_flat(tensor) && layout.joins_images) extents = {1, extents[1], 1, images_ * pixels};
     const bool is_result = tensor == result_of(problem_.direction);
@@ -202,18 +142,18 @@ class Loaders {
   }
 
   [[nodiscard]] Matrix matrix_at(const Expr& index, const Namer& named) const {
-    const int groups = narrow(problem_.shape.groups), across = narrow(product_.phases[1]);
+    const int groups = as_int(problem_.shape.groups), across = as_int(product_.phases[1]);
     return {named("group", index % groups),
             {sides_[0].taps_in(index / groups / across, named), sides_[1].taps_in(index / groups, named)}};
   }
 
   [[nodiscard]] Expr window_extent(const Matrix& matrix) const {
-    return matrix.taps[0].count * matrix.taps[1].count * narrow(product_.window_channels);
+    return matrix.taps[0].count * matrix.taps[1].count * as_int(product_.window_channels);
   }
 
   [[nodiscard]] Expr extent(ConvIndex index, const Expr& matrix) const {
     if (index == ConvIndex::pixels) return images_ * (sides_[0].positions * sides_[1].positions);
-    if (index == ConvIndex::features) return narrow(product_.features);
+    if (index == ConvIndex::features) return as_int(product_.features);
     return window_extent(matrix_at(matrix, [](const std::string&, const Expr& value) { return value; }));
   }
 
@@ -221,9 +161,9 @@ class Loaders {
     // Beyond the window, K goes on only where it is filled with zeros.
     const bool is_filled = at.moves && (problem_.arithmetic.k_pieces > 1 || product_.has_phases());
     const Expr exists = is_filled ? less(at.coordinate.sum(), window_extent(matrix)) : 1;
-    const int taps = narrow(problem_.shape.taps());
+    const int taps = as_int(problem_.shape.taps());
     if (taps == 1) return {at, {0, 0}, at.itself(), exists};
-    auto [tap, channel] = at.divided_by(narrow(product_.window_channels));
+    auto [tap, channel] = at.divided_by(as_int(product_.window_channels));
     if (product_.taps_are_inner) {
       tap = at.coordinate.sum() % taps;
       channel = at.follows(at.coordinate.sum() / taps);
@@ -248,25 +188,25 @@ class Loaders {
 
   [[nodiscard]] Place in_pointwise(const Matrix& matrix, const At& pixels, const At& features,
                                    const Namer& named) const {
-    const Parts channel = Parts{matrix.group * narrow(product_.features)} + features.itself();
+    const Parts channel = Parts{matrix.group * as_int(product_.features)} + features.itself();
     if (is_flat(product_.pointwise)) return {in_flat(product_.pointwise, pixels, channel)};
     const Pixel pixel = pixel_at(pixels, named);
     Place place{{pixels.follows(pixel.image).sum(), channel.sum()}, 1, {0, 0}};
     for (int side = 0; side < 2; ++side) {
-      const int stride = product_.has_phases() ? narrow(sides_.at(side).axis.stride) : 1;
+      const int stride = product_.has_phases() ? as_int(sides_.at(side).axis.stride) : 1;
       place.coordinates.push_back(pixels.follows(pixel.position.at(side) * stride + matrix.taps.at(side).phase).sum());
     }
     return place;
   }
 
   [[nodiscard]] Place in_sliding(const Matrix& matrix, const At& pixels, const Tap& tap, const Namer& named) const {
-    const Parts channel = Parts{matrix.group * narrow(product_.window_channels)} + tap.channel;
+    const Parts channel = Parts{matrix.group * as_int(product_.window_channels)} + tap.channel;
     if (is_flat(product_.sliding)) return {in_flat(product_.sliding, pixels, channel), tap.exists};
     const Pixel pixel = pixel_at(pixels, named);
     Place place{{pixels.follows(pixel.image).sum(), channel.sum()}, tap.exists};
     for (int side = 0; side < 2; ++side) {
       const PixelWalk::Side& walk = sides_.at(side).walk();
-      const Side::Taps& taps = matrix.taps.at(side);
+      const ConvSide::Taps& taps = matrix.taps.at(side);
       place.taps.push_back(named("tap_offset", tap.visit.at(side) * taps.slope + taps.shift));
       const Parts corner = pixels.follows(pixel.position.at(side) * walk.step + walk.first);
       place.coordinates.push_back((corner + tap.at.follows(place.taps.back())).sum());
@@ -277,10 +217,10 @@ class Loaders {
   [[nodiscard]] Place in_weight(const Matrix& matrix, const At& features, const Tap& tap) const {
     Parts filter = features.itself(), channel = tap.channel;
     if (problem_.direction == ConvDirection::grad_input) std::swap(filter, channel);
-    filter = Parts{matrix.group * narrow(problem_.shape.group_filters())} + filter;
+    filter = Parts{matrix.group * as_int(problem_.shape.group_filters())} + filter;
     Place place{{filter.sum(), channel.sum()}, tap.exists};
     for (int side = 0; side < 2; ++side) {
-      const Side::Taps& taps = matrix.taps.at(side);
+      const ConvSide::Taps& taps = matrix.taps.at(side);
       place.coordinates.push_back(tap.at.follows(tap.visit.at(side) * taps.step + taps.first).sum());
     }
     return place;
@@ -289,21 +229,11 @@ class Loaders {
   const ConvProduct& product_;
   const ConvProblem& problem_;
   MatmulConfig config_;
-  std::array<Side, 2> sides_;
+  std::array<ConvSide, 2> sides_;
   Expr images_;
 };
 
 }  // namespace
-
-std::optional<PixelWalk> walk_through(const ConvProduct& product, ConvTensor tensor) {
-  if (tensor != product.sliding) return PixelWalk{};
-  const ConvShape& shape = product.problem.shape;
-  if (std::max(shape.height.stride, shape.width.stride) > PixelWalk::max_step) return std::nullopt;
-  const Side height(product, 0), width(product, 1);
-  const PixelWalk walk{height.walk(), width.walk()};
-  const bool fits = walk.is_within_limits() && std::max(height.last_offset, width.last_offset) <= PixelWalk::max_tap;
-  return fits ? std::optional(walk) : std::nullopt;
-}
 
 Placement conv_placement(const ConvProduct& product, const MatmulConfig& config) {
   const auto loaders = std::make_shared<const Loaders>(product, config);
@@ -330,7 +260,7 @@ Placement conv_placement(const ConvProduct& product, const MatmulConfig& config)
 }
 
 Arguments gpu_conv_arguments(const ConvCall& call, void* workspace) {
-  Arguments arguments{{narrow(call.shape.images)}};
+  Arguments arguments{{as_int(call.shape.images)}};
   for (const ConvTensor tensor : all_conv_tensors) {
     const ConvView& view = call.tensors[tensor];
     TensorArgument& argument = arguments.tensors.at(static_cast<std::size_t>(tensor));

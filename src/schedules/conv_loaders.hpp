@@ -1,15 +1,10 @@
 #pragma once
 
-#include <optional>
-
 #include "compiler/ir/placement.hpp"
 #include "schedules/conv_product.hpp"
 #include "schedules/matmul_config.hpp"
 
 namespace samebit {
-
-/// How TMA would step through the pixels of x or y; nothing if that is beyond it.
-std::optional<ir::PixelWalk> walk_through(const ConvProduct& product, ConvTensor tensor);
 
 /// Shows the convolution's tensors as the matrices of `product_of`. Every extent but the batch becomes a constant. It
 /// refers to the product, which must outlive it.

@@ -85,15 +85,19 @@ void simulate_random_problems(int count, std::size_t schedules_of_each) {
     if (random() % 2 == 0) recipe.bias.emplace();
     recipe.seed = seed;
     const ConvInputs inputs(recipe);
-    std::vector<std::string> names = gpu_conv_schedules(problem_of(inputs.call()), target);
-    std::shuffle(names.begin(), names.end(), random);
-    names.resize(std::min(names.size(), schedules_of_each));
-    for (const std::string& name : names) expect_the_references_bits(inputs, target, name);
+    const ConvProblem problem = problem_of(inputs.call());
+    // A caller may also lock any of the matmul's that is not refused.
+    for (auto names : {gpu_conv_schedules(problem, target), gpu_matmul_schedules(product_of(problem), target)}) {
+      std::erase_if(names, [&](const std::string& name) { return !gpu_conv_refusal(problem, target, name).empty(); });
+      std::shuffle(names.begin(), names.end(), random);
+      names.resize(std::min(names.size(), schedules_of_each));
+      for (const std::string& name : names) expect_the_references_bits(inputs, target, name);
+    }
   }
 }
 
-TEST(ConvLoaders, GiveTheReferencesBitsOnRandomProblems) { simulate_random_problems(36, 2); }
-TEST(SlowConvLoaders, GiveTheReferencesBitsUnderManySchedules) { simulate_random_problems(240, 6); }
+TEST(ConvLoaders, GiveTheReferencesBitsOnRandomProblems) { simulate_random_problems(36, 1); }
+TEST(SlowConvLoaders, GiveTheReferencesBitsUnderManySchedules) { simulate_random_problems(240, 3); }
 
 TEST(ConvLoaders, ShareAWalkInAClusterAndInterleaveColumns) {
   const ConvShape shape{3, 64, 64, 1, {9, 3, 2, 1}, {11, 2, 1, 2, 2}};
