@@ -30,7 +30,7 @@ struct ConvOptions {
   // These never do.
   std::string schedule;  ///< Locks one of `conv2d_schedules`; empty is the tuned winner, else the default.
   Stream stream = nullptr;
-  /// Device memory that lets `k_pieces` spread over blocks. Never required, but a GPU's weight gradient is slow without.
+  /// Device memory that lets `k_pieces` spread over blocks. Never required, but a weight gradient is slow without.
   std::span<std::byte> workspace;
 };
 
