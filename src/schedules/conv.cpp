@@ -67,7 +67,13 @@ Verified compile_gpu_conv(const ConvProblem& problem, const Target& target, std:
   if (const std::optional<MatmulConfig> config = parse_matmul_config(schedule); config && why.empty()) {
     const ConvProduct product(problem);
     ir::Schedule built = build_matmul(product_of(problem), conv_design(product, *config, target));
-    built.placement = conv_placement(product, *config);
+    const ir::Placement& placed = built.placement.emplace(conv_placement(product, *config));
+    // A view of the partial sums takes the vectors that their memory allows.
+    for (std::size_t id = 0; id < placed.loaders.size(); ++id) {
+      ir::GlobalTensor& view = built.interface.tensors[id];
+      if (view.use == ir::Use::scratch)
+        view.vector_bytes = placed.interface.tensors[placed.loaders[id].tensor].vector_bytes;
+    }
     const Verification verification = verify(built, target);
     if (verification.verified) return *verification.verified;
     why = verification.findings.text();

@@ -7,7 +7,6 @@
 #include "compiler/ir/builder.hpp"
 #include "schedules/conv.hpp"
 #include "schedules/conv_side.hpp"
-#include "schedules/matmul_interface.hpp"
 
 namespace samebit {
 namespace {
@@ -57,7 +56,11 @@ class Loaders {
                                      : GlobalTensor{"bias"});
     const std::vector<Expr> partials{as_int(product.matrices()), extent(product.m, 0), extent(product.n, 0),
                                      problem_.arithmetic.k_pieces};
-    declare(interface, config.split ? partials_of(product_of(problem_), partials) : GlobalTensor{"partials"});
+    // The result's vectors divide N.
+    const ConvTensor result = result_of(problem_.direction);
+    const int run = std::min(product.vector_bytes(result) / size_of(problem_.layouts[result].dtype), 4);
+    declare(interface, config.split ? GlobalTensor{"partials", DType::f32, Use::scratch, partials, 2, 4 * run}
+                                    : GlobalTensor{"partials"});
   }
 
   Interface interface;

@@ -39,13 +39,6 @@ TensorArgument argument_of(const MatrixView& view) {
 
 }  // namespace
 
-GlobalTensor partials_of(const MatmulProblem& problem, std::vector<Expr> extents) {
-  // An output's vectors along its rows divide N.
-  const OperandLayout& out = problem.out;
-  const int run = out.contiguous == Contiguous::along_row ? std::min(out.vector_bytes / size_of(out.dtype), 4) : 1;
-  return {"partials", DType::f32, Use::scratch, std::move(extents), 2, run * size_of(DType::f32)};
-}
-
 MatmulInterface::MatmulInterface(const MatmulProblem& problem, const MatmulConfig& config) {
   const auto extent = [&](const char* name, int least, int most = 0) {
     return declare(declared, ir::Scalar{name, ir::Type::i32, least, most != 0 ? most : static_cast<int>(max_extent)});
@@ -80,7 +73,9 @@ MatmulInterface::MatmulInterface(const MatmulProblem& problem, const MatmulConfi
   // A tensor without axes keeps the place of one that is absent.
   bias = declare(declared, problem.bias ? GlobalTensor{"bias", *problem.bias, Use::input, {n}} : GlobalTensor{"bias"});
   c = declare(declared, problem.c ? GlobalTensor{"c", *problem.c, Use::input, {batch, m, n}} : GlobalTensor{"c"});
-  partials = declare(declared, config.split ? partials_of(problem, {batch, m, n, pieces}) : GlobalTensor{"partials"});
+  partials =
+      declare(declared, config.split ? GlobalTensor{"partials", DType::f32, Use::scratch, {batch, m, n, pieces}, 2}
+                                     : GlobalTensor{"partials"});
   if (!problem.norm) return;
   const bool is_contiguous = problem.norm->contiguous == Contiguous::along_row;
   norm_weight = declare(

@@ -21,9 +21,6 @@ struct MatmulInterface {
   int a = 0, b = 0, out = 0, bias = 0, c = 0, partials = 0, norm_weight = 0;
 };
 
-/// The sums that a split leaves in the workspace: [batch, m, n, pieces].
-ir::GlobalTensor partials_of(const MatmulProblem& problem, std::vector<ir::Expr> extents);
-
 /// Where a block's tile starts, or one of its elements is.
 struct MatmulPlace {
   ir::Expr batch, m, n;
