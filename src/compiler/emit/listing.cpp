@@ -10,7 +10,7 @@ class Listing : public Printer {
  public:
   using Printer::Printer;
 
-  std::string print() {
+  std::string source() {
     line("kernel {} {{", identifier(kernel_.name));
     print_interface();
     print_declarations();
@@ -66,7 +66,7 @@ class Listing : public Printer {
 std::string print_ir(const Verified& verified) {
   std::string text;
   for (const ir::Kernel& kernel : verified.program().kernels)
-    text += ir::Listing(verified.program().interface, kernel).print();
+    text += ir::Listing(verified.program().interface, kernel).source();
   return text;
 }
 

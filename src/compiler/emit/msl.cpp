@@ -22,7 +22,7 @@ class MslKernel : public Printer {
  public:
   using Printer::Printer;
 
-  std::string print(const std::string& entry) {
+  std::string source(const std::string& entry) {
     print_parameters(entry + "_parameters");
     print_signature(entry);
     line("if (simdgroup_width != {}u) return;", warp_size);
@@ -112,7 +112,7 @@ std::string emit_msl(const Verified& verified) {
                         emulates, msl_leaves, portable_leaves);
   for (std::size_t index = 0; index < program.kernels.size(); ++index) {
     source += ir::MslKernel(program.interface, program.kernels[index], ir::msl_spellings(emulates))
-                  .print(ir::entry_name(program, index));
+                  .source(ir::entry_name(program, index));
   }
   return source;
 }
