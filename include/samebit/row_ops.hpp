@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "samebit/device.hpp"
+#include "samebit/function.hpp"
 #include "samebit/tensor.hpp"
 #include "samebit/tuning.hpp"
 
@@ -108,6 +109,10 @@ enum class Approximate : std::uint8_t { none, tanh };
 
 void gelu(RowDestination on, const Tensor& x, const Tensor& out, Approximate approximate = Approximate::none,
           const RowOptions& options = {});
+
+/// function(x), or function(x) * factor. Only the result is rounded to the type of out.
+void pointwise(RowDestination on, Function function, const Tensor& x, const std::optional<Tensor>& factor,
+               const Tensor& out, const RowOptions& options = {});
 
 /// Which elements of a head `rope` turns together, given tables of P pairs.
 enum class RopePairs : std::uint8_t {

@@ -4,6 +4,7 @@
 #include "samebit/conv.hpp"
 #include "samebit/device.hpp"
 #include "samebit/error.hpp"
+#include "samebit/function.hpp"
 #include "samebit/graph_guard.hpp"
 #include "samebit/matmul.hpp"
 #include "samebit/memory.hpp"

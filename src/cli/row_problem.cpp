@@ -79,6 +79,10 @@ class Rows final : public Spec {
     }
     for (const RowSettingInfo& setting : op_.settings) {
       const double value = dense_.settings[setting.setting];
+      if (setting.kind == Kind::choice) {
+        add_if(true, setting.name, setting.choices[static_cast<std::size_t>(value)]);
+        continue;
+      }
       if (static_cast<float>(value) == static_cast<float>(setting.preset)) continue;
       setting.kind == Kind::real ? add_if(true, setting.name, static_cast<float>(value))
                                  : add_if(true, setting.name, static_cast<std::int64_t>(value));
@@ -157,6 +161,7 @@ RowSettings row_settings_of(const RowOpInfo& op, const Settings& pairs) {
     double& value = settings[info.setting];
     if (info.kind == Kind::real) value = pairs.real(info.name).value_or(0);
     if (info.kind == Kind::flag) value = pairs.flag(info.name).value_or(false) ? 1 : 0;
+    if (info.kind == Kind::choice) value = static_cast<double>(pairs.choice(info.name, info.choices).value_or(0));
     if (info.kind == Kind::integer) value = static_cast<double>(pairs.integer(info.name, 0, max_extent).value_or(0));
   }
   return settings;

@@ -23,8 +23,8 @@ constexpr std::array table{RowAxis::table_rows, RowAxis::pairs};
 
 constexpr RowTensorInfo input(RowSlot slot, std::span<const RowAxis> axes, RowTypes types = real) {
   constexpr std::array<std::string_view, row_slot_count> names{
-      "x",           "up",    "weight",    "bias",         "residual", "tokens", "cos", "sin",
-      "frequencies", "seeds", "positions", "temperatures", "top_ks",   "top_ps", "out", "residual_out"};
+      "x",     "up",        "weight",       "bias",   "residual", "tokens", "cos",          "sin",   "frequencies",
+      "seeds", "positions", "temperatures", "top_ks", "top_ps",   "out",    "residual_out", "factor"};
   return {slot, names.at(static_cast<std::size_t>(slot)), axes, types};
 }
 
@@ -49,6 +49,7 @@ constexpr std::array log_prob_tensors{input(x, matrix), input(tokens, per_row, i
                                       output(out, per_row, wide_real)};
 constexpr std::array total_tensors{input(x, matrix), output(out, per_row)};
 constexpr std::array silu_mul_tensors{input(x, matrix), input(up, matrix), output(out, matrix)};
+constexpr std::array pointwise_tensors{input(x, matrix), maybe(input(factor, matrix)), output(out, matrix)};
 constexpr std::array rope_tensors{input(x, with_heads), input(cos, table), input(sin, table),
                                   maybe(input(positions, per_row, integer)), output(out, with_heads)};
 constexpr std::array rope_tables_tensors{maybe(input(frequencies, per_pair)), output(cos, table, wide_real),
@@ -68,6 +69,11 @@ constexpr std::array rope_tables_settings{RowSettingInfo{RowSetting::base, "base
 constexpr std::array sample_settings{RowSettingInfo{RowSetting::temperature, "temperature", Kind::real, 1, 0, 1e30},
                                      RowSettingInfo{RowSetting::top_k, "top_k", Kind::integer, 0, 0, max_extent},
                                      RowSettingInfo{RowSetting::top_p, "top_p", Kind::real, 1, 0, 1}};
+constexpr std::array<std::string_view, function_count> function_names{
+    "exp",   "expm1", "log", "log1p", "sigmoid",    "tanh",       "erf",
+    "rsqrt", "sin",   "cos", "silu",  "silu_slope", "gelu_slope", "gelu_tanh_slope"};
+constexpr std::array pointwise_settings{
+    RowSettingInfo{RowSetting::function, "function", Kind::choice, 0, 0, function_count - 1, function_names}};
 
 constexpr std::array<RowOpInfo, row_op_count> ops{{
     {RowOp::rms_norm, "rms_norm", rms_norm_tensors, norm_settings, true},
@@ -82,6 +88,7 @@ constexpr std::array<RowOpInfo, row_op_count> ops{{
     {RowOp::rope, "rope", rope_tensors, rope_settings, false},
     {RowOp::rope_tables, "rope_tables", rope_tables_tensors, rope_tables_settings, false},
     {RowOp::sample, "sample", sample_tensors, sample_settings, true},
+    {RowOp::pointwise, "pointwise", pointwise_tensors, pointwise_settings, false},
 }};
 
 template <class... Args>
@@ -107,7 +114,8 @@ RowVariant variant_of(const RowCall& call) {
           .interleaved = call.op == RowOp::rope && call.settings[RowSetting::interleaved] != 0,
           .draws = draws,
           .top_k = draws && (call.has(top_ks) || call.settings[RowSetting::top_k] > 0),
-          .top_p = draws && (call.has(top_ps) || call.real(RowSetting::top_p) < 1)};
+          .top_p = draws && (call.has(top_ps) || call.real(RowSetting::top_p) < 1),
+          .function = call.op == RowOp::pointwise ? call.function() : Function::exp};
 }
 
 OperandLayout layout_of(const RowCall& call, const RowTensorInfo& tensor) {
@@ -143,6 +151,8 @@ std::string_view name_of(RowAxis axis) {
   static constexpr std::array<std::string_view, row_axis_count> names{"rows", "heads", "cols", "table_rows", "pairs"};
   return names.at(static_cast<std::size_t>(axis));
 }
+
+std::string_view name_of(Function function) { return function_names.at(static_cast<std::size_t>(function)); }
 
 RowCall::RowCall(RowOp kind) : op(kind) {
   extents.values.fill(1);

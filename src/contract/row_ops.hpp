@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "contract/matmul.hpp"
+#include "samebit/function.hpp"
 
 // The ops that work on each row by itself, described by one table. Each has one contract, the same on every device.
 namespace samebit {
@@ -24,8 +25,11 @@ enum class RowOp : std::uint8_t {
   rope,
   rope_tables,
   sample,
+  pointwise,
 };
-inline constexpr int row_op_count = 12;
+inline constexpr int row_op_count = 13;
+
+inline constexpr int function_count = 14;
 
 /// The extents of a call. Those that an op's tensors do not name are 1.
 enum class RowAxis : std::uint8_t { rows, heads, cols, table_rows, pairs };
@@ -49,11 +53,12 @@ enum class RowSlot : std::uint8_t {
   top_ps,
   out,
   residual_out,
+  factor,
 };
-inline constexpr int row_slot_count = 16;
+inline constexpr int row_slot_count = 17;
 
-enum class RowSetting : std::uint8_t { eps, tanh, interleaved, base, temperature, top_k, top_p };
-inline constexpr int row_setting_count = 7;
+enum class RowSetting : std::uint8_t { eps, tanh, interleaved, base, temperature, top_k, top_p, function };
+inline constexpr int row_setting_count = 8;
 
 /// An array with a place for each value of an enum.
 template <class Key, class Value, int Count>
@@ -82,12 +87,13 @@ struct RowTensorInfo {
 };
 
 struct RowSettingInfo {
-  enum class Kind : std::uint8_t { real, integer, flag };
+  enum class Kind : std::uint8_t { real, integer, flag, choice };
 
   RowSetting setting;
   std::string_view name;
   Kind kind;
   double preset, minimum, maximum;
+  std::span<const std::string_view> choices{};  ///< The name of each value of a `choice`.
 };
 
 /// An output may be the very same memory as an input with the same axes and element size. Nothing else may overlap it.
@@ -104,6 +110,7 @@ const RowOpInfo& info_of(RowOp op);
 /// Null if no row op has this name.
 const RowOpInfo* find_row_op(std::string_view name);
 std::string_view name_of(RowAxis axis);
+std::string_view name_of(Function function);
 
 /// Strides count elements, along the tensor's own axes.
 struct RowView {
@@ -131,6 +138,7 @@ struct RowCall {
   /// Of a tensor that is present.
   const RowView& operator[](RowSlot slot) const { return *tensors[slot]; }  // NOLINT(*-optional-access)
   [[nodiscard]] float real(RowSetting setting) const { return static_cast<float>(settings[setting]); }
+  [[nodiscard]] Function function() const { return static_cast<Function>(settings[RowSetting::function]); }
 };
 
 inline constexpr std::int64_t max_vocabulary = 1 << 20;  ///< Of `sample`.
@@ -146,6 +154,7 @@ bool is_empty(const RowCall& call);
 struct RowVariant {
   bool tanh = false, interleaved = false;
   bool draws = false, top_k = false, top_p = false;  ///< Some row of `sample` may need it.
+  Function function = Function::exp;                 ///< Of `pointwise`.
 
   bool operator==(const RowVariant&) const = default;
 };

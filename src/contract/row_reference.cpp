@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "contract/row_formulas.hpp"
+#include "contract/pointwise_formulas.hpp"
 #include "contract/row_ops.hpp"
 
 namespace samebit {
@@ -73,6 +73,8 @@ class Reference {
       case RowOp::gelu:
         return write_row(
             [&](int col) { return is_set(RowSetting::tanh) ? gelu_tanh_element(x[col]) : gelu_erf_element(x[col]); });
+      case RowOp::pointwise:
+        return pointwise(x);
       case RowOp::sample:
         return store_integer(call_[RowSlot::out], call_[RowSlot::out].offset(row_), sample(x));
       default:
@@ -128,6 +130,13 @@ class Reference {
     const std::int64_t token = integer_or(RowSlot::tokens);
     write(RowSlot::out,
           token >= 0 && token < cols_ ? log_softmax_element(x[token], top, shift) : scalar::not_a_number(), row_);
+  }
+
+  void pointwise(const Row& x) const {
+    const auto formula = scalar::pointwise_formulas.at(static_cast<std::size_t>(call_.function()));
+    write_row([&](int col) {
+      return call_.has(RowSlot::factor) ? formula(x[col]) * read(RowSlot::factor, row_, col) : formula(x[col]);
+    });
   }
 
   void rope() const {

@@ -73,9 +73,9 @@ std::optional<bool> Settings::flag(std::string_view key) const {
   refuse(key, "0 or 1");
 }
 
-std::optional<std::size_t> Settings::choice(std::string_view key, std::initializer_list<std::string_view> names) const {
+std::optional<std::size_t> Settings::choice(std::string_view key, std::span<const std::string_view> names) const {
   if (!values_.contains(key)) return std::nullopt;
-  const auto* found = std::find(names.begin(), names.end(), *text(key));
+  const auto found = std::find(names.begin(), names.end(), *text(key));
   if (found == names.end()) refuse(key, alternatives(names));
   return found - names.begin();
 }

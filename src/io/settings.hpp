@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,8 +32,11 @@ class Settings {
   [[nodiscard]] std::optional<float> real(std::string_view key) const;
   [[nodiscard]] std::optional<bool> flag(std::string_view key) const;
   /// The value's position among `names`.
+  [[nodiscard]] std::optional<std::size_t> choice(std::string_view key, std::span<const std::string_view> names) const;
   [[nodiscard]] std::optional<std::size_t> choice(std::string_view key,
-                                                  std::initializer_list<std::string_view> names) const;
+                                                  std::initializer_list<std::string_view> names) const {
+    return choice(key, std::span(names.begin(), names.size()));
+  }
 
  private:
   [[noreturn]] void refuse(std::string_view key, std::string_view expected) const;

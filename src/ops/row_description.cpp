@@ -1,5 +1,7 @@
 #include "ops/row_description.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -10,6 +12,7 @@
 namespace samebit {
 namespace {
 
+using Kind = RowSettingInfo::Kind;
 using Role = TracedSetting::Role;
 
 const RowOpInfo& op_of(const TracedCall& call) {
@@ -18,17 +21,32 @@ const RowOpInfo& op_of(const TracedCall& call) {
   return *op;
 }
 
+TracedSetting traced(const RowSettingInfo& info, double value) {
+  const std::string name(info.name);
+  if (info.kind == Kind::real) return TracedSetting::of_real(name, static_cast<float>(value));
+  const auto number = static_cast<std::int64_t>(value);
+  return {Role::text, name, info.kind == Kind::choice ? std::string(info.choices[number]) : std::to_string(number)};
+}
+
+double value_of(const RowSettingInfo& info, const TracedSetting& setting) {
+  if (info.kind == Kind::real) return setting.real();
+  // What is no number is out of every range.
+  if (info.kind != Kind::choice) return parse_number<int>(setting.value).value_or(-1);
+  const auto found = std::ranges::find(info.choices, setting.value);
+  if (found == info.choices.end()) {
+    fail(ErrorKind::bad_input, "{} is '{}', and must be one of {}", info.name, setting.value,
+         fmt::join(info.choices, ", "));
+  }
+  return static_cast<double>(found - info.choices.begin());
+}
+
 }  // namespace
 
 CallDescription describe_row_op(const RowArguments& arguments, const RowProblem* problem) {
   const RowOpInfo& op = info_of(arguments.op);
   CallDescription call{op.name};
   for (const RowSettingInfo& info : op.settings) {
-    const double value = arguments.settings[info.setting];
-    const std::string name(info.name);
-    call.settings.push_back(info.kind == RowSettingInfo::Kind::real
-                                ? TracedSetting::of_real(name, static_cast<float>(value))
-                                : TracedSetting{Role::text, name, std::to_string(static_cast<std::int64_t>(value))});
+    call.settings.push_back(traced(info, arguments.settings[info.setting]));
   }
   call.settings.push_back({Role::arithmetic, "contract", std::string(name_of(row_arithmetic.contract))});
   for (const RowTensorInfo& info : op.tensors) {
@@ -47,10 +65,7 @@ OwnedRowArguments traced_row_op(const TracedCall& call) {
   const RowOpInfo& op = op_of(call);
   OwnedRowArguments arguments(op.op);
   for (const RowSettingInfo& info : op.settings) {
-    const TracedSetting& setting = call.setting(info.name);
-    const bool is_real = info.kind == RowSettingInfo::Kind::real;
-    // What is no number is out of every range.
-    arguments.settings[info.setting] = is_real ? double{setting.real()} : parse_number<int>(setting.value).value_or(-1);
+    arguments.settings[info.setting] = value_of(info, call.setting(info.name));
   }
   for (const RowTensorInfo& info : op.tensors) {
     const TracedTensor* tensor = call.find_tensor(info.name);

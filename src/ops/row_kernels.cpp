@@ -105,11 +105,12 @@ std::string row_tuning_class(const RowProblem& problem) {
   for (const RowTensorInfo& tensor : op.tensors) {
     if (problem.has(tensor.slot)) text += fmt::format(" {}={}", tensor.name, layout_text(problem[tensor.slot]));
   }
-  const auto [tanh, interleaved, draws, top_k, top_p] = problem.variant;
+  const auto [tanh, interleaved, draws, top_k, top_p, function] = problem.variant;
   for (const auto& [is_set, name] :
        {std::pair{tanh, "tanh"}, {interleaved, "interleaved"}, {draws, "draws"}, {top_k, "top_k"}, {top_p, "top_p"}}) {
     if (is_set) text += fmt::format(" {}=1", name);
   }
+  if (op.op == RowOp::pointwise) text += fmt::format(" function={}", name_of(function));
   return text;
 }
 

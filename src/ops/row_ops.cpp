@@ -61,6 +61,12 @@ void gelu(RowDestination on, const Tensor& x, const Tensor& out, Approximate app
   submit(on, unary(RowOp::gelu, x, out).with(RowSetting::tanh, static_cast<int>(approximate)), options);
 }
 
+void pointwise(RowDestination on, Function function, const Tensor& x, const std::optional<Tensor>& factor,
+               const Tensor& out, const RowOptions& options) {
+  RowArguments arguments = unary(RowOp::pointwise, x, out);
+  submit(on, arguments.with(Slot::factor, factor).with(RowSetting::function, static_cast<int>(function)), options);
+}
+
 void rope(RowDestination on, const Tensor& x, const Tensor& cos, const Tensor& sin,
           const std::optional<Tensor>& positions, const Tensor& out, RopePairs pairs, const RowOptions& options) {
   RowArguments arguments = unary(RowOp::rope, x, out);

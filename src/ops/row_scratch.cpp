@@ -68,6 +68,7 @@ RowScratch::RowScratch(Backend& backend, const RowProblem& problem, std::size_t 
   call_.settings[RowSetting::temperature] = variant.draws ? 0.25 : 0;
   call_.settings[RowSetting::top_k] = variant.top_k ? 40 : 0;
   call_.settings[RowSetting::top_p] = variant.top_p ? 0.875 : 1;
+  call_.settings[RowSetting::function] = static_cast<int>(variant.function);
   for (const RowTensorInfo& info : info_of(problem.op).tensors) {
     if (!problem.has(info.slot)) continue;
     ScratchMatrix matrix(backend, shape_of(problem, info));

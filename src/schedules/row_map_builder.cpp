@@ -1,4 +1,10 @@
+#include <array>
+
 #include "schedules/row_interface.hpp"
+
+namespace samebit::symbolic {
+#include "contract/pointwise_formulas.inc"
+}  // namespace samebit::symbolic
 
 namespace samebit {
 namespace {
@@ -42,6 +48,18 @@ void write_activation(const Share& share) {
     const Real value = values.at(group, index);
     if (ups) return silu_mul_element(problem[x].dtype, value, ups->at(group, index));
     return problem.variant.tanh ? gelu_tanh_element(value) : gelu_erf_element(value);
+  });
+}
+
+void write_pointwise(const Share& share) {
+  const RowProblem& problem = share.kernel.problem;
+  const auto formula = symbolic::pointwise_formulas.at(static_cast<std::size_t>(problem.variant.function));
+  const Groups values = share.load(x, {share.row});
+  const std::optional<Groups> factors =
+      problem.has(factor) ? std::optional(share.load(factor, {share.row})) : std::nullopt;
+  share.store(out, [&](const Expr& group, const Expr& index, const Expr& /*col*/) {
+    const Real value = formula(values.at(group, index));
+    return factors ? value * factors->at(group, index) : value;
   });
 }
 
@@ -122,6 +140,7 @@ ir::Schedule build_row_map(const RowProblem& problem, const RowConfig& config, c
         "first", first_col / (is_rope ? 2 : 1) + ir::ThreadCode::thread() % config.threads * kernel.spread.run);
     if (is_rope) return write_rope(kernel, token, line, first);
     const Share share{kernel, config, line, first};
+    if (problem.op == RowOp::pointwise) return write_pointwise(share);
     problem.op == RowOp::rope_tables ? write_rope_tables(share) : write_activation(share);
   };
   return {interface.declared, {finish_row_kernel(builder, problem, interface, config, target, body)}};

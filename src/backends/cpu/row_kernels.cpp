@@ -1,5 +1,7 @@
 // The kernels for row ops. Highway includes this file once for each instruction set.
+#include <array>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/scratch.hpp"
 #include "backends/cpu/simd/prelude.hpp"
@@ -23,6 +25,7 @@ namespace formulas {
 #include "backends/cpu/simd/numbers.inc"
 #include "contract/elementary.inc"
 #include "contract/row_formulas.inc"
+#include "contract/pointwise_formulas.inc"
 #include "contract/sample_formulas.inc"
 #include "backends/cpu/simd/chunks.inc"
 #include "backends/cpu/simd/rows.inc"
@@ -48,6 +51,8 @@ void compute_row(const RowCall& call, std::int64_t index, int threads) {
       return silu_mul(row);
     case RowOp::gelu:
       return gelu(row);
+    case RowOp::pointwise:
+      return pointwise(row);
     case RowOp::rope:
       return rope(row);
     case RowOp::rope_tables:

@@ -94,6 +94,32 @@ void gelu(const Row& row) {
   map_x(row, [](Real x) HWY_ATTR { return gelu_erf_element(x); });
 }
 
+template <std::size_t Index>
+const float* fill_with_function(Chunk chunk, const float* x, Buffer& buffer) {
+  return fill(chunk, buffer, [=](int i) HWY_ATTR {
+    constexpr auto formula = pointwise_formulas[Index];
+    return formula(at(x, i));
+  });
+}
+
+template <std::size_t... Index>
+constexpr auto function_fillers(std::index_sequence<Index...> /*indices*/) {
+  return std::array{&fill_with_function<Index>...};
+}
+
+// The product is a pass of its own, so that each function is compiled once.
+void pointwise(const Row& row) {
+  static constexpr auto fillers = function_fillers(std::make_index_sequence<function_count>());
+  const auto filler = fillers.at(static_cast<std::size_t>(row.call.function()));
+  row.for_each_chunk([&](Chunk chunk) HWY_ATTR {
+    Buffer first, second;
+    const float* values = filler(chunk, row.line(RowSlot::x).read(chunk, first), second);
+    if (!row.call.has(RowSlot::factor)) return row.line(RowSlot::out).write(chunk, values);
+    const float* factor = row.line(RowSlot::factor).read(chunk, first);
+    write(row.line(RowSlot::out), chunk, [=](int i) HWY_ATTR { return at(values, i) * at(factor, i); });
+  });
+}
+
 // Neighbours go to the two buffers, and back. Reading them with a stride of two would take one at a time.
 HWY_INLINE void unzip(const float* x, int pairs, Buffer& firsts, Buffer& seconds) {
   for (int i = 0; i < pairs; i += lanes) {
