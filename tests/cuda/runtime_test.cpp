@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -34,6 +35,31 @@ TEST(Loading, NvrtcIsSoughtOnTheLoadersPathThenInTheToolkit) {
   EXPECT_EQ(nvrtc_search_list(12),
             (Files{"libnvrtc.so.12", "/kit/lib64/libnvrtc.so.12", "/kit/lib/libnvrtc.so.12",
                    "/usr/local/cuda/lib64/libnvrtc.so.12", "/usr/local/cuda/lib/libnvrtc.so.12"}));
+}
+
+TEST(Loading, ThePythonPackagePrefersTheNewestWheelThatTheDriverCanLoad) {
+  const ScopedVariable unset("SAMEBIT_NVRTC", nullptr);
+  const test::TemporaryFolder site;
+  const std::filesystem::path package = site.path() / "samebit";
+  EXPECT_EQ(nvrtc_search_list(13, package).front(), "libnvrtc.so.13");
+
+  const auto install = [&](const std::string& name) {
+    const std::filesystem::path file = site.path() / "nvidia" / name;
+    std::filesystem::create_directories(file.parent_path());
+    std::ofstream(file).flush();
+    return file.string();
+  };
+  const std::string cu13 = install("cu13/lib/libnvrtc.so.13");
+  EXPECT_EQ(nvrtc_search_list(12, package).front(), "libnvrtc.so.12");
+
+  const std::string cu12 = install("cuda_nvrtc/lib/libnvrtc.so.12");
+  const Files all = nvrtc_search_list(13, package);
+  EXPECT_EQ(Files(all.begin(), all.begin() + 3), (Files{cu13, cu12, "libnvrtc.so.13"}));
+  EXPECT_EQ(nvrtc_search_list(12, package).front(), cu12);
+  EXPECT_EQ(nvrtc_search_list(13, site.path() / "bin").front(), "libnvrtc.so.13");
+
+  const ScopedVariable chosen("SAMEBIT_NVRTC", "/kit/libnvrtc.so");
+  EXPECT_EQ(nvrtc_search_list(13, package), Files{"/kit/libnvrtc.so"});
 }
 
 TEST(Loading, ANamedNvrtcReplacesTheSearch) {

@@ -1,5 +1,7 @@
 #include "backends/cuda/nvrtc.hpp"
 
+#include <link.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
@@ -29,14 +31,32 @@ SharedLibrary open_first(const std::vector<std::string>& files) {
     if (first_failure.empty()) first_failure = library.failure();
   }
   fail(ErrorKind::unsupported,
-       "GPU kernels are compiled by NVRTC, which was not found ({}); install the CUDA toolkit, version 12 or 13, or "
-       "set SAMEBIT_NVRTC to the path of libnvrtc.so, or run from a bundle with SAMEBIT_MODE=frozen",
+       "GPU kernels are compiled by NVRTC, which was not found ({}); install version 12 or 13, no newer than the "
+       "driver, with the CUDA toolkit or the Python package's extra cu12 or cu13, or set SAMEBIT_NVRTC to the path of "
+       "libnvrtc.so, or run from a bundle with SAMEBIT_MODE=frozen",
        first_failure);
 }
 
 fs::path file_holding(void* symbol) {
   Dl_info where{};
-  return dladdr(symbol, &where) != 0 ? where.dli_fname : "";
+  link_map* object = nullptr;
+  if (dladdr1(symbol, &where, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) return {};
+  if (object->l_name[0] != '\0') return object->l_name;
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored);  // The loader has no name for the program itself.
+}
+
+/// The libraries of NVIDIA's wheels in the same site-packages as `package`, if that is our Python package.
+std::vector<std::string> in_wheels_beside(const fs::path& package, int newest_major) {
+  std::error_code ignored;
+  if (package.filename() != "samebit") return {};
+  std::vector<std::string> files;
+  for (int major = newest_major; major >= oldest_known_major; --major) {
+    const std::string wheel = major == 12 ? "cuda_nvrtc" : fmt::format("cu{}", major);
+    const fs::path file = package.parent_path() / "nvidia" / wheel / "lib" / fmt::format("libnvrtc.so.{}", major);
+    if (fs::exists(file, ignored)) files.push_back(file);
+  }
+  return files;
 }
 
 // A driver cannot load the cubins of a later major version.
@@ -156,13 +176,20 @@ Compilation Nvrtc::compile_here(const std::string& source, std::string_view arch
 }
 
 std::vector<std::string> nvrtc_search_list(int newest_major) {
+  return nvrtc_search_list(newest_major, file_holding(reinterpret_cast<void*>(&open_first)).parent_path());
+}
+
+std::vector<std::string> nvrtc_search_list(int newest_major, const std::string& own_folder) {
   const auto variable = [](const char* name) {
     const char* value = std::getenv(name);
     return fs::path(value == nullptr ? "" : value);
   };
+  std::vector<std::string> files;
   std::vector<fs::path> folders;
   std::error_code ignored;
   if (const fs::path chosen = variable("SAMEBIT_NVRTC"); chosen.empty()) {
+    // Wheels come first: a bare name finds what PyTorch has loaded, and the command must pick what the module picks.
+    files = in_wheels_beside(own_folder, newest_major);
     folders.emplace_back();  // A bare name searches the loader's path.
     for (const fs::path& root : {variable("CUDA_HOME"), variable("CUDA_PATH"), fs::path("/usr/local/cuda")}) {
       if (!root.empty()) folders.insert(folders.end(), {root / "lib64", root / "lib"});
@@ -172,7 +199,6 @@ std::vector<std::string> nvrtc_search_list(int newest_major) {
   } else {
     return {chosen};
   }
-  std::vector<std::string> files;
   for (const fs::path& folder : folders) {
     for (int major = newest_major; major >= oldest_known_major; --major) {
       files.push_back(folder / fmt::format("libnvrtc.so.{}", major));

@@ -75,6 +75,8 @@ class Nvrtc {
 
 /// Where to look for NVRTC, in order. `SAMEBIT_NVRTC`, a file or its folder, replaces the search.
 std::vector<std::string> nvrtc_search_list(int newest_major);
+/// The same for a copy of samebit whose file lies in `own_folder`.
+std::vector<std::string> nvrtc_search_list(int newest_major, const std::string& own_folder);
 
 /// The installed compiler, no newer than the driver if there is one.
 const Nvrtc& nvrtc();
