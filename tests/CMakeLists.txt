@@ -1,5 +1,4 @@
-samebit_require(GTest "libgtest-dev and libgmock-dev")
-samebit_require(rapidcheck librapidcheck-dev)
+samebit_require(GTest "libgtest-dev libgmock-dev" rapidcheck librapidcheck-dev)
 
 # Makes the program NAME_test from the sources in the current folder; ARGN are its dependencies.
 function(samebit_test name)

@@ -3,7 +3,6 @@ if(NOT TARGET CUDA::cublas)
   message(STATUS "gpu_bench is left out: it needs the CUDA toolkit's cuBLAS")
   return()
 endif()
-samebit_require(CLI11 libcli11-dev)
 
 add_executable(gpu_bench arena.cpp contest.cpp main.cpp report.cpp)
 target_link_libraries(gpu_bench PRIVATE samebit_ops CUDA::cublas CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,5 +1,3 @@
-samebit_require(CLI11 libcli11-dev)
-
 add_executable(tuner_bench main.cpp)
 target_link_libraries(tuner_bench PRIVATE samebit_ops CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_options(tuner_bench PRIVATE -O0)

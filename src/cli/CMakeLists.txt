@@ -1,5 +1,3 @@
-samebit_require(CLI11 libcli11-dev)
-
 samebit_layer(commands samebit_replay nlohmann_json::nlohmann_json CLI11::CLI11)
 
 add_executable(samebit_cli main.cpp)

@@ -12,7 +12,6 @@ samebit_test(contract contract_cases)
 # What compilers_test.cpp needs to build the contracts as this project would, but with other compilers and flags.
 find_program(SAMEBIT_CLANG clang++)
 find_program(SAMEBIT_GCC g++)
-samebit_require(hwy libhwy-dev)
 set(folders "$<TARGET_PROPERTY:contract_test,INCLUDE_DIRECTORIES>;$<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>")
 set(options "$<JOIN:$<TARGET_PROPERTY:samebit_options,INTERFACE_COMPILE_OPTIONS>, > -I'$<JOIN:${folders},' -I'>'")
 set(libraries "'$<TARGET_FILE:fmt::fmt>' '$<TARGET_FILE:OpenSSL::Crypto>' '$<TARGET_FILE:hwy::hwy>'")

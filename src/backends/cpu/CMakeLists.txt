@@ -1,4 +1,3 @@
-samebit_require(hwy libhwy-dev)
 samebit_layer(cpu samebit_device samebit_contract hwy::hwy)
 
 # A stored winner is qualified again once the code that it runs has changed.
