@@ -4,6 +4,7 @@ project(samebit VERSION 0.1.0 LANGUAGES CXX)
 option(SAMEBIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SAMEBIT_BUILD_BENCH "Build the benchmarks whose peers are installed" OFF)
 option(SAMEBIT_VULKAN "Build the Vulkan back end, if its dependencies are installed" ON)
+option(SAMEBIT_PYTHON "Build the Python module; needs nanobind" OFF)
 option(SAMEBIT_FUZZ "Build with libFuzzer and sanitizers; needs clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -29,6 +30,9 @@ foreach(layer base contract target compiler schedules device backends/cpu backen
               backends/vulkan tune io ops replay cli)
   add_subdirectory(src/${layer})
 endforeach()
+if(SAMEBIT_PYTHON)
+  add_subdirectory(src/python)
+endif()
 include(cmake/Install.cmake)
 
 if(SAMEBIT_BUILD_TESTS)
