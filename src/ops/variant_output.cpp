@@ -78,11 +78,11 @@ std::string VariantOutput::fault(const std::function<void()>& write) {
 
 std::string VariantOutput::difference(std::byte poison, bool sets_reference) const {
   const auto bits_at = [&](const std::vector<std::byte>& bytes, std::size_t slot) {
-    std::uint32_t bits = 0;
+    std::uint64_t bits = 0;
     std::memcpy(&bits, &bytes[slot * element_bytes_], element_bytes_);
     return bits;
   };
-  const std::uint32_t untouched = bits_at(std::vector(element_bytes_, poison), 0);
+  const std::uint64_t untouched = bits_at(std::vector(element_bytes_, poison), 0);
   // Runs of elements and runs of gaps are compared whole, and searched only if they differ.
   for (std::size_t begin = 0, end = 0; begin < is_element_.size(); begin = end) {
     const bool elements = is_element_[begin];

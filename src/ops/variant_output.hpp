@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,7 @@ class VariantOutput {
   static double bytes_for(const Tensor& like);
 
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+  [[nodiscard]] const std::shared_ptr<std::byte>& memory() const { return memory_; }
 
   /// Says what is wrong with what `write` leaves in the tensor; empty if nothing is. `write` is called more than once,
   /// and must finish its work. The first that passes is what later ones must equal.
@@ -39,7 +41,7 @@ class VariantOutput {
   std::size_t element_bytes_;
   std::size_t origin_;  ///< The slot of the tensor's data. A slot is room for one element, in a guard band or not.
   std::vector<bool> is_element_;
-  Buffer memory_;
+  std::shared_ptr<std::byte> memory_;
   Tensor tensor_;
   std::vector<std::byte> seen_;
   std::vector<std::byte> reference_;

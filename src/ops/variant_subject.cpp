@@ -170,6 +170,7 @@ void VariantSubject::screen(std::span<const std::string> names, const Deadline& 
       for (const std::string& name : names) screened_.insert({name, {name, Verdict::device_memory, error.what()}});
       return;
     }
+    if (call_.private_memory != nullptr) *call_.private_memory = output_->memory();
     screen_reference();
   }
   for (const std::string& name : names) {

@@ -20,6 +20,8 @@ struct VariantCall {
   Tensor out;
   Stream stream = nullptr;
   bool graphs = true;
+  /// If it is set, it gets a share in a search's private memory, for closures that may keep a view of that.
+  std::shared_ptr<std::byte>* private_memory = nullptr;
 
   /// Null if there is none of that name.
   [[nodiscard]] const Variants::Kernel* find(std::string_view name) const;

@@ -13,21 +13,25 @@ constexpr std::size_t max_name_bytes = 256;
 
 }  // namespace
 
-Variants::Variants(const Device& device, std::string key) : device_(device), key_(std::move(key)) {}
-
-Variants& Variants::add(std::string name, Kernel kernel) {
+void add_variant(VariantList& variants, std::string_view key, std::string name, Variants::Kernel kernel) {
   const auto refuse = [&](std::string_view why) {
-    fail(ErrorKind::bad_input, "variants of '{}': variant {} {}", key_, variants_.size() + 1, why);
+    fail(ErrorKind::bad_input, "variants of '{}': variant {} {}", key, variants.size() + 1, why);
   };
   if (name.empty() || name.size() > max_name_bytes || !stored::is_storable(name)) {
     refuse(fmt::format("needs a name of 1 to {} bytes of UTF-8, with no control character", max_name_bytes));
   }
-  for (const auto& variant : variants_) {
+  for (const auto& variant : variants) {
     if (variant.first == name) refuse(fmt::format("repeats the name '{}'", name));
   }
   if (!kernel) refuse("has an empty closure");
-  if (variants_.size() == max_variants) refuse(fmt::format("is over the limit of {}", max_variants));
-  variants_.emplace_back(std::move(name), std::move(kernel));
+  if (variants.size() == max_variants) refuse(fmt::format("is over the limit of {}", max_variants));
+  variants.emplace_back(std::move(name), std::move(kernel));
+}
+
+Variants::Variants(const Device& device, std::string key) : device_(device), key_(std::move(key)) {}
+
+Variants& Variants::add(std::string name, Kernel kernel) {
+  add_variant(variants_, key_, std::move(name), std::move(kernel));
   return *this;
 }
 
