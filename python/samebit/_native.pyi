@@ -1,6 +1,9 @@
 import enum
 from typing import Any
 
+from . import _native_tools
+
+tools = _native_tools
 version: str
 
 class ConvDirection(enum.Enum):
