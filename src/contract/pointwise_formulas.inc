@@ -90,9 +90,12 @@ inline ReducedAngle reduced_far_angle(const Real& x) {
   const Real low = fma(whole, second, middle * -1.0F);
   const Real biased = (top + middle) + integer_rounder;
   const Real high = top + (middle + (integer_rounder - biased));
+  // Near a multiple of pi / 2 these cancel, so what each step rounds away is kept.
+  const Real lower = whole * third;
   const Real sum = high + low;
-  const Real fraction = fma(whole, third, sum);
-  const Real lost = fma(whole, fourth, ((high - sum) + low) + fma(whole, third, sum - fraction));
+  const Real fraction = sum + lower;
+  const Real lost_in_sums = ((high - sum) + low) + ((sum - fraction) + lower);
+  const Real lost = fma(whole, fourth, lost_in_sums + fma(whole, third, lower * -1.0F));
   return {as_bits(biased) & 3, fma(fraction, 0x1.921fb6p+0F, fma(fraction, -0x1.777a5cp-25F, lost * 0x1.921fb6p+0F))};
 }
 
