@@ -24,6 +24,8 @@ PROBLEMS = [
     "mean:rows=5,n=40,dtype=f32",
     "silu_mul:rows=5,n=40,dtype=bf16",
     "gelu:rows=5,n=40,dtype=bf16,tanh=1",
+    "pointwise:rows=5,n=40,dtype=bf16,function=exp",
+    "pointwise:rows=5,n=40,dtype=f32,factor=bf16,out_dtype=f16,function=gelu_slope",
     "rope:rows=5,n=32,heads=2,pairs=8,dtype=bf16,interleaved=1",
     "rope:rows=5,n=32,heads=2,dtype=bf16,positions=0",
     "rope_tables:rows=5,n=32,dtype=f32",
@@ -70,6 +72,8 @@ def turned(x, positions):
         ("silu_mul", {"up": OTHER}, {}, X / (1 + np.exp(-X)) * OTHER),
         ("gelu", {}, {}, X * (1 + np.vectorize(erf)(X / 2**0.5)) / 2),
         ("gelu", {}, {"tanh": 1}, X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2),
+        ("pointwise", {}, {"function": "expm1"}, np.expm1(X)),
+        ("pointwise", {"factor": OTHER}, {"function": "cos"}, np.cos(X) * OTHER),
         ("rope", {"cos": COS, "sin": SIN}, {}, turned(X, [0, 1])),
         ("rope", {"cos": COS, "sin": SIN, "positions": np.array([19, 4])}, {}, turned(X, [19, 4])),
         ("sample", {}, {"temperature": 0}, X.argmax(-1)),
@@ -105,6 +109,7 @@ def test_run_writes_both_tables_and_the_residual_sum(samebit):
         ("rms_norm", {"x": X, "residual": X}, {"residual_out": 1}, "a .npy file holds one tensor"),
         ("softmax", {"x": TOKENS}, {}, "x is i64"),
         ("sample", {"x": X}, {}, "a draw needs seeds and positions"),
+        ("pointwise", {"x": X}, {"function": 2}, "function cannot be '2'; use exp, expm1, log,"),
         ("rope_tables", {}, {"n": 16}, "rows is missing"),
     ],
 )
@@ -180,6 +185,13 @@ def test_a_trace_replays_differs_and_is_tuned_for_a_frozen_server(samebit, monke
     samebit("cache", "import", "bundle")
     monkeypatch.setenv("SAMEBIT_MODE", "frozen")
     run(samebit, "log_prob", tensors)
+
+
+def test_a_trace_names_the_function(samebit):
+    for function in ("tanh", "erf"):
+        run(samebit, "pointwise", {"x": X, "factor": OTHER}, "--trace", function + ".trace", function=function)
+    assert samebit.json("replay", "erf.trace", "--device", "sim:sm_80")["compared_elements"] == X.size
+    assert "function is tanh, against erf" in samebit("diff", "tanh.trace", "erf.trace", status=1).stdout
 
 
 def test_a_shapes_file_mixes_ops_and_the_scope_picks_among_them(samebit, tmp_path):

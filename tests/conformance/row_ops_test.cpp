@@ -46,6 +46,7 @@ Cases each_op(const RowCase& base) {
           as(Op::mean),
           as(Op::silu_mul),
           as(Op::gelu),
+          as(Op::pointwise, {Slot::factor}, {{Setting::function, static_cast<int>(Function::silu_slope)}}),
           as(Op::rope_tables, {}, {{Setting::base, 500000}}),
           as(Op::sample, keyed, {{Setting::temperature, 0.75}, {Setting::top_k, 20}, {Setting::top_p, 0.875}}),
           as(Op::rope, {Slot::positions}),
@@ -88,6 +89,10 @@ TEST_P(RowOps, OptionalTensorsAndSettingsTakeEffect) {
           .settings = {{Setting::interleaved, 1}},
           .types = {{Slot::cos, f32}, {Slot::sin, f32}},
           .pairs = 16},
+         {.op = Op::pointwise,
+          .dtype = f32,
+          .with = {Slot::factor},
+          .types = {{Slot::factor, f16}, {Slot::out, DType::bf16}}},
          {.op = Op::rope_tables, .dtype = f32, .with = {Slot::frequencies}},
          {.op = Op::sample, .rows = {9}, .settings = {{Setting::temperature, 0}}, .special = true},
          {.op = Op::sample,
@@ -95,6 +100,27 @@ TEST_P(RowOps, OptionalTensorsAndSettingsTakeEffect) {
           .with = {Slot::seeds, Slot::positions, Slot::temperatures, Slot::top_ks, Slot::top_ps},
           .types = {{Slot::seeds, i64}, {Slot::positions, i64}, {Slot::out, i64}, {Slot::top_ps, f32}}},
          {.op = Op::log_prob, .rows = {9}, .types = {{Slot::tokens, i64}, {Slot::out, f32}}, .special = true}});
+}
+
+// An f32 result shows every bit. The slow run and the CPU add the narrow types, and the other choice of a factor.
+TEST_P(RowOps, EveryFunctionGivesTheReferencesBits) {
+  for (int function = 0; function < function_count; ++function) {
+    SCOPED_TRACE(name_of(static_cast<Function>(function)));
+    const auto with_factor_if = [](bool wanted) { return wanted ? std::vector{Slot::factor} : std::vector<Slot>{}; };
+    RowCase spec{.op = Op::pointwise,
+                 .rows = {9},
+                 .n = emulates_a_gpu() ? 128 : 8192,
+                 .dtype = f32,
+                 .with = with_factor_if(function % 2 == 0),
+                 .settings = {{Setting::function, function}},
+                 .special = true,
+                 .any_bits = true};
+    check({spec});
+    if (!on_cpu() && !thorough()) continue;
+    spec.with = with_factor_if(function % 2 == 1);
+    spec.types = {{Slot::x, DType::bf16}, {Slot::out, f16}};
+    check({spec});
+  }
 }
 
 TEST_P(RowOps, AnyRankAndStridesGiveTheSameBits) {

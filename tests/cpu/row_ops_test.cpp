@@ -24,6 +24,7 @@ struct RowRecipe {
   Fill fill = Fill::normal;
   bool is_strided = false;
   unsigned seed = 0;
+  bool is_f32 = false;  ///< Else each real tensor has a random type.
 };
 
 // A call whose types, optional tensors, settings and values are random.
@@ -36,6 +37,7 @@ class RowCase {
     call.settings[RowSetting::temperature] = one_of({0.0, 0.1, 0.7, 1.0, 50.0});
     call.settings[RowSetting::top_k] = one_of({0, 0, 1, 5, 300});
     call.settings[RowSetting::top_p] = one_of({1.0, 1.0, 0.0, 0.5, 0.95});
+    if (call.op == RowOp::pointwise) call.settings[RowSetting::function] = below(function_count);
     for (const RowTensorInfo& tensor : info_of(call.op).tensors) {
       const bool is_for_draws =
           call.op == RowOp::sample && (tensor.slot == RowSlot::seeds || tensor.slot == RowSlot::positions);
@@ -105,6 +107,7 @@ class RowCase {
   void add(const RowTensorInfo& tensor) {
     if ((call.tensors[tensor.slot] = overwritten_input(tensor))) return;
     RowView view{.dtype = one_of({DType::f32, DType::f16, DType::bf16})};
+    if (recipe_.is_f32) view.dtype = DType::f32;
     if (tensor.types == RowTypes::integer) view.dtype = one_of({DType::i32, DType::i64});
     if (tensor.types == RowTypes::like_x) view.dtype = call[RowSlot::x].dtype;
     std::int64_t size = recipe_.is_strided ? 1 + below(2) : 1;
@@ -166,6 +169,21 @@ void check_any_calls(int rounds) {
 
 TEST(CpuRowOps, EqualTheReferenceOnAnyCall) { check_any_calls(6); }
 TEST(SlowCpuRowOps, EqualTheReferenceOnManyMoreCalls) { check_any_calls(100); }
+
+TEST(CpuRowOps, EveryFunctionEqualsTheReferenceOnEveryInstructionSet) {
+  for (int function = 0; function < function_count; ++function) {
+    for (const Fill fill : {Fill::normal, Fill::tiny, Fill::any_exponent, Fill::with_specials}) {
+      RowCase test(
+          {.op = RowOp::pointwise, .rows = 40, .cols = 37, .fill = fill, .seed = 5U + function, .is_f32 = true});
+      test.call.settings[RowSetting::function] = function;
+      const Memory expected = test.expected();
+      for (const Kernels& kernels : supported_kernels()) {
+        EXPECT_TRUE(test.result_of(rows_on(kernels, 1, "whole-r1")) == expected)
+            << name_of(test.call.function()) << ' ' << kernels.name;
+      }
+    }
+  }
+}
 
 // Its strands have two and three chunks, and its last chunk is ragged.
 TEST(CpuRowOps, ShareALongRowAmongAnyNumberOfThreads) {

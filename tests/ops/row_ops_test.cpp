@@ -78,6 +78,11 @@ TEST_F(RowOpsTest, BadArgumentsAreNamedAndNothingIsWritten) {
       {"eps is -1", [&] { rms_norm(cpu, x, {}, out, -1); }},
       {"eps is nan", [&] { layer_norm(cpu, x, {}, {}, out, NAN); }},
       {"tanh is 7", [&] { gelu(cpu, x, out, static_cast<Approximate>(7)); }},
+      {"function is 14", [&] { pointwise(cpu, static_cast<Function>(14), x, {}, out); }},
+      {"factor is [2, 8], and must be [4, 8]",
+       [&] {
+         pointwise(cpu, Function::exp, x, at(2, {2, 8}), out);
+       }},
       {"sin is [4, 3], and must be [4, 4]",
        [&] {
          rope(cpu, heads, table, at(3, {4, 3}), {}, turned);
@@ -179,6 +184,16 @@ TEST_F(RowOpsTest, AFrozenDeviceRunsWhatWasTunedAndNothingElse) {
   for (const std::int64_t rows : {1, 3, 9, 20}) EXPECT_NO_THROW(norm_rows(frozen, rows));
   EXPECT_NO_THROW(softmax(frozen, x, out));
   EXPECT_TRUE(fails_with(ErrorKind::unsupported, "it has no record", [&] { norm_rows(frozen, 33); }));
+}
+
+TEST_F(RowOpsTest, EachFunctionIsTunedByItself) {
+  const Device eager = on_store(Mode::first_use);
+  pointwise(eager, Function::log, x, {}, out);
+  RowQuery query(eager);
+  pointwise(query, Function::log, x, {}, out);
+  EXPECT_NE(query.winner(), "");
+  pointwise(query, Function::exp, x, {}, out);
+  EXPECT_EQ(query.winner(), "");
 }
 
 TEST_F(RowOpsTest, AFirstCallInPlaceTunesAndEqualsAWarmOne) {

@@ -179,10 +179,10 @@ TEST(Sample, GreedyTakesTheFirstLargest) {
 }
 
 TEST(RowReference, BitsAreTheGoldenOnes) {
-  const std::array<std::string_view, row_op_count> golden{"9691011bd085dcb5", "82d5afb4850416fa", "91dc3ad94c1ed8d0",
-                                                          "cc805c1c017d9252", "8f795986c2cae492", "29c7ea572c3b3924",
-                                                          "130fe4bb776e6411", "77b226544ddce7f3", "9d0ce043e8361b03",
-                                                          "25977c2edc044e84", "608c778606c14716", "cc2d089fde47f78b"};
+  const std::array<std::string_view, row_op_count> golden{
+      "9691011bd085dcb5", "82d5afb4850416fa", "91dc3ad94c1ed8d0", "cc805c1c017d9252", "8f795986c2cae492",
+      "29c7ea572c3b3924", "130fe4bb776e6411", "77b226544ddce7f3", "9d0ce043e8361b03", "25977c2edc044e84",
+      "608c778606c14716", "cc2d089fde47f78b", "36ce99415ea65a98"};
   for (const RowOpInfo& info : all_row_ops()) {
     std::vector<std::byte> memories;
     for (const RowValues values : {RowValues::ordinary, RowValues::wide, RowValues::coarse, RowValues::special}) {

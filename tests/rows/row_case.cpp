@@ -58,7 +58,8 @@ void fill(const RowRecipe& recipe, const RowTensorInfo& tensor, const RowCall& c
   const RowView& view = call[tensor.slot];
   std::array<std::int64_t, 3> shape{1, 1, 1};
   std::ranges::transform(tensor.axes, shape.begin(), [&](RowAxis axis) { return call.extents[axis]; });
-  Random random(recipe.seed * row_slot_count + static_cast<int>(tensor.slot));
+  // The golden hashes depend on this step, so it does not follow the number of slots.
+  Random random(recipe.seed * 16 + static_cast<int>(tensor.slot));
   for (std::int64_t index = 0; index < shape[0] * shape[1] * shape[2]; ++index) {
     const std::int64_t first = index / shape[2] / shape[1];
     const std::int64_t offset = view.offset(first, index / shape[2] % shape[1], index % shape[2]);

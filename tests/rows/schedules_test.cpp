@@ -87,6 +87,7 @@ void expect_maps(Backend& device, int most) {
     for (const RowRecipe& recipe : std::vector<RowRecipe>{
              {.op = gelu, .rows = 6, .cols = 1100, .dtype = DType::f32, .settings = settings, .in_place = true},
              {.op = gelu, .rows = 9, .cols = 3, .settings = settings, .step = 3},
+             {.op = pointwise, .rows = 6, .cols = 264, .with_optional = flag == 0, .types = {{RowSlot::x, DType::f32}}},
              {.op = silu_mul, .rows = 6, .cols = 264, .dtype = flag == 0 ? DType::bf16 : DType::f16, .gap = 8},
              {.op = rope,
              .rows = 6,

@@ -111,6 +111,8 @@ void RowTrial::fill(const Placed& tensor) {
       store_integer(view, offset, static_cast<std::int64_t>(any_bits ? dice : dice % limit));
     } else if (slot == RowSlot::temperatures || slot == RowSlot::top_ps || slot == RowSlot::frequencies) {
       store_element(view.data, view.dtype, offset, index % 4 == 3 ? 0 : share);
+    } else if (spec_.any_bits && slot == RowSlot::x && index % 2 == 1) {
+      store_element(view.data, view.dtype, offset, float_of(static_cast<std::uint32_t>(dice)));
     } else {
       const bool is_special = spec_.special && (slot == RowSlot::x || slot == RowSlot::residual);
       const float ordinary = 8 * share - 4;
@@ -213,6 +215,9 @@ void call_publicly(RowDestination on, const OwnedRowArguments& arguments, const 
       return silu_mul(on, get(x), get(up), get(out), options);
     case RowOp::gelu:
       return gelu(on, get(x), get(out), is_set(RowSetting::tanh) ? Approximate::tanh : Approximate::none, options);
+    case RowOp::pointwise:
+      return pointwise(on, static_cast<Function>(arguments.settings[RowSetting::function]), get(x), maybe[factor],
+                       get(out), options);
     case RowOp::rope:
       return rope(on, get(x), get(cos), get(sin), maybe[positions], get(out),
                   is_set(RowSetting::interleaved) ? RopePairs::interleaved : RopePairs::halves, options);

@@ -31,6 +31,7 @@ struct RowCase {
   RowLayout layout = RowLayout::dense;
   bool in_place = false;   ///< out is x, and residual_out is residual.
   bool special = false;    ///< Rows of huge, subnormal, tied, masked and non-finite values, and integers out of range.
+  bool any_bits = false;   ///< Every other element of x is a random f32 of any exponent.
   bool broadcast = false;  ///< Inputs but x have the last leading axis only.
 
   [[nodiscard]] std::string text() const;
