@@ -42,7 +42,8 @@ def empty(like: Any, shape: Sequence[int], dtype: Any = None) -> Any:
     """A contiguous array of the kind and device of `like`, and by default of its type."""
     if isinstance(like, numpy.ndarray):
         return numpy.empty(shape, like.dtype if dtype is None else dtype)
-    return like.new_empty(shape) if dtype is None else like.new_empty(shape, dtype=dtype)
+    # PyTorch parses separate extents faster than a tuple of them.
+    return like.new_empty(*shape) if dtype is None and shape else like.new_empty(shape, dtype=dtype)
 
 
 def empty_like(like: Any, dtype: Any = None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from . import _native
 from ._arrays import ARRAY_TYPES, Array, DType, empty, require
 from ._errors import BadInput
-from ._operator import Operator, autocast, is_autocasting, result_dtype
+from ._operator import Operator, autocast, is_autocasting, is_eager_torch, result_dtype
 from ._packed import PACKED_LINEAR, PackedWeight
 
 Compute: TypeAlias = Literal["f16", "bf16", "tf32"]
@@ -49,6 +49,11 @@ def linear(
     schedule: str | None = None,
 ) -> Array:
     """`input @ weight.T + bias`. A row of the result depends on that row of `input`, and on no other."""
+    result: Array
+    if out is out_dtype is compute is schedule is None and k_pieces == 1 and not int_dot and is_eager_torch():
+        result = _native.eager_linear(input, weight, bias, contract or "")
+        if result is not None:
+            return result
     x: Any = input
     w: Any = weight
     is_packed = type(w) is PackedWeight
@@ -71,7 +76,7 @@ def linear(
         rows = PACKED_LINEAR(x, w.words, w.format, *w.shape, bias, out_dtype, int_dot, *settings, out=rows)
     else:
         rows = MATMUL(x, w, True, bias, None, out_dtype, 1.0, 0.0, *settings, out=rows)
-    result: Array = out if out is not None else rows[0] if is_vector else rows
+    result = out if out is not None else rows[0] if is_vector else rows
     return result
 
 

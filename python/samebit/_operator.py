@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from . import _native
 from ._arrays import HAS_TORCH, is_numpy
 from ._errors import BadInput, Unsupported
 
@@ -23,7 +24,14 @@ if TYPE_CHECKING or HAS_TORCH:
     from torch.compiler import is_compiling
 
     _LIBRARY = torch.library.Library("samebit", "DEF")
-    _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+    _WATCHERS = (
+        _is_torch_function_mode_enabled,
+        _len_torch_dispatch_stack,
+        _are_functorch_transforms_active,
+        _is_tracing,
+        lambda: forward_ad._current_level >= 0,
+    )
+    _native.know_dispatcher(Tensor, torch.nn.Parameter, is_grad_enabled, _is_any_autocast_enabled, _WATCHERS)
 
 #: The overloads in `torch.ops.samebit`.
 OPERATORS: list[Any] = []
@@ -37,31 +45,17 @@ def needs_gradient(*arguments: Any) -> bool:
 
 def bypasses_dispatcher(arguments: tuple[Any, ...]) -> bool:
     """The dispatcher costs several times as much as a launch. The first argument is an array."""
-    if not HAS_TORCH or not isinstance(arguments[0], Tensor):
+    if not HAS_TORCH or (not is_compiling() and _native.is_unwatched(arguments)) or is_numpy(arguments[0]):
         return True
-    if (
-        is_compiling()
-        or _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _is_tracing()
+    if forward_ad._current_level >= 0 and any(
+        isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments
     ):
-        return False
-    records = is_grad_enabled()
-    for argument in arguments:
-        if type(argument) in _PLAIN_TYPES:
-            if records and argument.requires_grad:
-                return False
-        elif argument is not None and isinstance(argument, Tensor):
-            return False
-    if forward_ad._current_level >= 0:
-        _refuse_tangents(arguments)
-    return True
-
-
-def _refuse_tangents(arguments: tuple[Any, ...]) -> None:
-    if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
         raise Unsupported("samebit has no forward-mode derivatives; use a backward pass")
+    return False
+
+
+def is_eager_torch() -> bool:
+    return HAS_TORCH and not is_compiling()
 
 
 def is_autocasting() -> bool:
@@ -124,7 +118,7 @@ class Operator:
             return copied_into(self.name, out, self.overload(*arguments))
         if out is None:
             out = self.outputs(*arguments)
-        elif not is_numpy(arguments[0]) and not bypasses_dispatcher((out,)):
+        elif not bypasses_dispatcher((arguments[0], out)):
             return copied_into(self.name, out, self.overload(*arguments))
         else:
             mark_written(out)

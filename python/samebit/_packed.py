@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy
-
 from . import _native
 from ._arrays import HAS_TORCH, AnyArray, DType, dtype_named, empty, is_numpy, require
 from ._errors import BadInput
@@ -80,7 +78,7 @@ class PackedWeight:
         values = empty(words, self.shape, dtype_named("float32", words))
         _native.unpack(values.reshape(-1), self.format, *self.shape, words)
         if dtype is not None:
-            values = values.astype(dtype) if isinstance(values, numpy.ndarray) else values.to(dtype)
+            values = values.astype(dtype) if is_numpy(values) else values.to(dtype)
         return _beside(values, self.words)
 
 

@@ -20,7 +20,8 @@ _ROW_OPS = {name: ("pointwise", (index,)) for index, name in enumerate(_FUNCTION
     "gelu_tanh": ("gelu", (1,)),
     "silu_mul": ("silu_mul", ()),
 }
-_SHORT_ROW, _LONGEST_ROW = 256, 1 << 30
+# A row's length is part of its tuning class, so joining rows makes a class of every batch size.
+_SHORT_ROW, _LONGEST_ROW = 32, 1 << 30
 
 
 def _as_rows(arrays: list[Any]) -> list[Any]:

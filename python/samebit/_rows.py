@@ -141,7 +141,8 @@ def with_axes_last(x: Any, axes: Sequence[int]) -> Any:
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     if axes == [x.ndim - 1]:
         return x
-    return permuted(x, [*kept, *axes]).reshape(*(x.shape[axis] for axis in kept), prod(x.shape[axis] for axis in axes))
+    moved = permuted(x, [*kept, *axes])
+    return moved.reshape(*moved.shape[: len(kept)], prod(moved.shape[len(kept) :]))
 
 
 def _total(op: str, x: Any, dim: int | Sequence[int] | None, keepdim: bool, dtype: Any, out: Any) -> Any:

@@ -84,7 +84,7 @@ def rope(
     interleaved: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Turns the heads of `input` [..., T, heads, D] by the rows of tables [positions, P] that `positions` [..., T] pick.
+    """Turns `input` [..., T, heads, D] by the rows of tables [positions, P] that `positions` [..., T] pick.
 
     Column i turns with P + i, or if `interleaved`, 2i with 2i + 1. Positions are clamped to the tables.
     """

@@ -72,8 +72,7 @@ Array from_torch(nb::handle object, const Subject& subject) {
   }
   const Extents shape(nb::getattr(object, torch.shape), subject);
   const Extents strides(object.attr(torch.stride)(), subject);
-  return {{address_in(object.attr(torch.data_ptr)()), static_cast<DType>(known - torch.dtypes.begin()), shape.dims(),
-           strides.dims()},
+  return {{address_of_tensor(object), static_cast<DType>(known - torch.dtypes.begin()), shape.dims(), strides.dims()},
           place};
 }
 
@@ -100,11 +99,16 @@ Array from_numpy(nb::handle object, const Subject& subject) {
 
 }  // namespace
 
-Array array_of(nb::handle object, std::string_view op, std::string_view name) {
+bool is_tensor(nb::handle object) {
   const nb::handle tensor = torch_names().tensor;
   // NOLINTNEXTLINE(*-reinterpret-cast): Python's own way to name a type.
-  const bool is_tensor = tensor && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor.ptr())) != 0;
-  return is_tensor ? from_torch(object, {op, name}) : from_numpy(object, {op, name});
+  return tensor && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor.ptr())) != 0;
+}
+
+std::byte* address_of_tensor(nb::handle tensor) { return address_in(tensor.attr(torch_names().data_ptr)()); }
+
+Array array_of(nb::handle object, std::string_view op, std::string_view name) {
+  return is_tensor(object) ? from_torch(object, {op, name}) : from_numpy(object, {op, name});
 }
 
 void use_torch(nb::handle torch) {
@@ -124,10 +128,8 @@ void use_torch(nb::handle torch) {
   std::ranges::transform(dtype_names, names.dtypes.begin(), [&](std::string_view name) { return member(name.data()); });
 }
 
-nb::object torch_bytes(nb::handle like, std::size_t bytes, std::byte*& address) {
-  nb::object tensor = like.attr("new_empty")(bytes, nb::arg("dtype") = torch_names().uint8);
-  address = address_in(tensor.attr(torch_names().data_ptr)());
-  return tensor;
+nb::object torch_bytes(nb::handle like, std::size_t bytes) {
+  return like.attr("new_empty")(bytes, nb::arg("dtype") = torch_names().uint8);
 }
 
 }  // namespace samebit::python

@@ -22,7 +22,11 @@ Array array_of(nanobind::handle object, std::string_view op, std::string_view na
 /// Tells the module PyTorch's types. It reads tensors through their Python attributes, and so suits any build.
 void use_torch(nanobind::handle torch);
 
+/// Of PyTorch's, or of a subclass.
+bool is_tensor(nanobind::handle object);
+std::byte* address_of_tensor(nanobind::handle tensor);
+
 /// Bytes from PyTorch's allocator, beside the tensor `like`. It hands them out again in stream order.
-nanobind::object torch_bytes(nanobind::handle like, std::size_t bytes, std::byte*& address);
+nanobind::object torch_bytes(nanobind::handle like, std::size_t bytes);
 
 }  // namespace samebit::python

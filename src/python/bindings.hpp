@@ -6,6 +6,7 @@
 namespace samebit::python {
 
 void bind_ops(nanobind::module_& module);
+void bind_eager(nanobind::module_& module);
 void bind_packing(nanobind::module_& module);
 
 }  // namespace samebit::python

@@ -84,9 +84,8 @@ std::span<std::byte> Call::workspace(std::uint64_t key, const std::function<std:
     host_workspace_.resize(bytes);
     return host_workspace_;
   }
-  std::byte* address = nullptr;
-  gpu_workspace_ = torch_bytes(out_object_, bytes, address);
-  return {address, bytes};
+  gpu_workspace_ = torch_bytes(out_object_, bytes);
+  return {address_of_tensor(gpu_workspace_), bytes};
 }
 
 }  // namespace samebit::python

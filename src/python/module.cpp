@@ -37,6 +37,7 @@ void bind(nb::module_& module) {
   module.def("use_torch", use_torch);
   module.def("run_host_tensors_on", run_host_tensors_on);
   bind_ops(module);
+  bind_eager(module);
   bind_packing(module);
   bind_tools(module);
 }

@@ -91,6 +91,15 @@ def test_a_sequences_gradients_ignore_its_padding_and_batch(device):
         assert not gradient[1, :9].any()
 
 
+def test_queries_beyond_max_queries_have_no_gradient(device):
+    inputs = [seeded(*shape, device=device).requires_grad_() for shape in ((5, 1, 64), (1, 7, 1, 64), (1, 7, 1, 64))]
+    offsets = torch.tensor([0, 5], dtype=torch.int32, device=device)
+    cut = samebit.attention(*inputs, causal=True, q_offsets=offsets, max_queries=3)
+    whole = samebit.attention(*inputs, causal=True, q_offsets=offsets)
+    for a, b in zip(*(torch.autograd.grad(samebit.sum(out), inputs) for out in (cut, whole[:3])), strict=True):
+        assert_same_bits(a, b)
+
+
 def test_an_embeddings_gradient_ignores_other_tokens(device):
     weight = seeded(50, 16, device=device).requires_grad_()
     tokens = torch.randint(50, (3000,), generator=torch.Generator().manual_seed(0)).to(device)

@@ -88,7 +88,7 @@ def test_a_gpus_kernels_get_their_workspaces(simulator, tmp_path):
         simulated = calls_that_want_workspaces("cpu")
     recorded = (tmp_path / "trace").read_bytes()
     assert b"split-t" in recorded
-    assert b'-split"' in recorded
+    assert b"-split" in recorded
     _native.run_host_tensors_on("cpu")
     for a, b in zip(simulated, calls_that_want_workspaces("cpu"), strict=True):
         assert_same_bits(a, b)

@@ -55,17 +55,17 @@ def _queries_at_once(keys: int) -> int:
 
 
 def _full_sequences(
-    for_q: Tensor, gradient: Tensor, q: Tensor, lse: Tensor, shift: Tensor, k: Tensor, v: Tensor, settings: _Settings
+    settings: _Settings, for_q: Tensor, k: Tensor, v: Tensor, *per_query: Tensor
 ) -> tuple[Tensor, Tensor]:
     """For [B, T, heads, D] without padding. Writes the queries' gradient, and returns the other two in f32."""
     batch, keys, kv_heads, size = k.shape
-    queries, group = q.shape[1], q.shape[2] // kv_heads
+    queries, group = for_q.shape[1], for_q.shape[2] // kv_heads
 
-    def by_kv_head(tensor: Tensor) -> Tensor:
+    def by_kv_head(tensor: Tensor) -> Any:
         return tensor.unflatten(2, (kv_heads, group)).transpose(1, 2)
 
     # The heads of a group become rows, so that one product sums their shares of a key's gradient.
-    gradient, q, lse, shift = (by_kv_head(each).contiguous().flatten(2, 3) for each in (gradient, q, lse, shift))
+    gradient, q, lse, shift = (by_kv_head(each).contiguous().flatten(2, 3) for each in per_query)
     k, v = k.transpose(1, 2).contiguous(), v.transpose(1, 2).contiguous()
     to_q = torch.empty_like(q)
     to_k, to_v = k.new_zeros((2, *k.shape), dtype=F32)
@@ -100,7 +100,7 @@ def _clamped(value: int, low: int, high: int) -> int:
 
 def _places(q: Tensor, k: Tensor, causal: bool, *sequences: Any) -> Iterator[tuple[Any, Any]]:
     """For each sequence, the index of its queries in [B, T] and that of its keys, clamped as the kernels clamp them."""
-    page_table, max_queries = sequences[2], sequences[4]
+    page_table = sequences[2]
     if q.is_cuda and any(each is not None for each in sequences[:4]) and torch.cuda.is_current_stream_capturing():
         raise Unsupported(
             "attention: its backward pass reads kv_lens and the like on the host, so no graph can hold it"
@@ -114,7 +114,7 @@ def _places(q: Tensor, k: Tensor, causal: bool, *sequences: Any) -> Iterator[tup
         row, first, last = b, 0, q.shape[1]
         if offsets is not None:
             row, first = 0, _clamped(offsets[b], 0, last)
-            last = min(_clamped(offsets[b + 1], first, last), first + (max_queries or last))
+            last = _clamped(offsets[b + 1], first, last)
         if causal:
             first = max(first, last - (end - start))
         keys: Any = (b if pages > 1 else 0, slice(start, end))
@@ -126,17 +126,20 @@ def _places(q: Tensor, k: Tensor, causal: bool, *sequences: Any) -> Iterator[tup
 
 
 @backward_operator(
-    f"attention_backward(Tensor gradient, Tensor? to_lse, Tensor out, Tensor lse, {ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    f"attention_backward(Tensor gradient, Tensor to_lse, Tensor out, Tensor lse, {ARGUMENTS}) "
+    "-> (Tensor, Tensor, Tensor)",
     lambda gradient, to_lse, out, lse, q, k, v, *_: room_for(q, (q, k, v), (True, True, True)),
 )
 def _through_attention(
-    results: tuple[Tensor, ...], gradient: Tensor, to_lse: Tensor | None, out: Tensor, lse: Tensor, *arguments: Any
+    results: tuple[Tensor, ...], gradient: Tensor, to_lse: Tensor, out: Tensor, lse: Tensor, *arguments: Any
 ) -> None:
     q, k, v, *sequences, causal, window, scale, contract, _ = arguments
     settings = _Settings(causal, window, 1 / sqrt(q.shape[-1]) if scale is None else scale, contract)
     shift = row_sum(gradient.to(F32) * out)
-    if to_lse is not None:
-        shift -= to_lse[..., None]
+    shift -= to_lse[..., None]
+    if sequences[4]:
+        # Queries beyond `max_queries` were left out, so they weigh nothing.
+        lse = lse.masked_fill(lse == -inf, inf)
     batched = [each if each.ndim == 4 else each[None] for each in (k, v, *results, gradient, q, lse[..., None], shift)]
     k, v, for_q, for_k, for_v, *per_query = batched
     batch, queries, heads, _ = for_q.shape
@@ -146,15 +149,14 @@ def _through_attention(
         at_once = max(1, _SCORES_AT_ONCE // (heads * min(queries, _queries_at_once(keys)) * keys))
         for first in range(0, batch, at_once):
             some = slice(first, first + at_once)
-            parts = for_q[some], *(each[some] for each in per_query), k[some], v[some]
-            for_k[some], for_v[some] = _full_sequences(*parts, settings)
+            for_k[some], for_v[some] = _full_sequences(settings, *(each[some] for each in (for_q, k, v, *per_query)))
         return
 
     for_q.zero_()
     sum_k, sum_v = k.new_zeros((2, *k.shape), dtype=F32)
     for rows, slots in _places(for_q, k, causal, *sequences):
-        parts = for_q[rows][None], *(each[rows][None] for each in per_query), k[slots][None], v[slots][None]
-        to_k, to_v = _full_sequences(*parts, settings)
+        parts = for_q[rows], k[slots], v[slots], *(each[rows] for each in per_query)
+        to_k, to_v = _full_sequences(settings, *(each[None] for each in parts))
         sum_k[slots] += to_k[0]
         sum_v[slots] += to_v[0]
     for_k.copy_(sum_k)

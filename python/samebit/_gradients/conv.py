@@ -25,10 +25,11 @@ def _through_conv(out: Tensor, gradient: Tensor, x: Tensor, weight: Tensor, of_w
     laid_out = empty_images(gradient.shape, dtype, x, weight)
     if (gradient.dtype, gradient.stride()) != (dtype, laid_out.stride()):
         gradient = laid_out.copy_(gradient)
+    settings = *settings, ""
     if of_weight:
-        _native.conv(_native.ConvDirection.grad_weight, out, x, gradient, None, *(*settings, ""))
+        _native.conv(_native.ConvDirection.grad_weight, out, x, gradient, None, *settings)
     else:
-        _native.conv(_native.ConvDirection.grad_input, out, gradient, weight, None, *(*settings, ""))
+        _native.conv(_native.ConvDirection.grad_input, out, gradient, weight, None, *settings)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -54,7 +54,8 @@ MATMUL.differentiate(_save, _backward)
 
 
 @backward_operator(
-    "packed_linear_backward(Tensor gradient, Tensor words, str format, int n, int k, str contract, str compute) -> Tensor",
+    "packed_linear_backward(Tensor gradient, Tensor words, str format, int n, int k, str contract, str compute) "
+    "-> Tensor",
     lambda gradient, words, format, n, k, *_: gradient.new_empty((*gradient.shape[:-1], k)),
 )
 def _through_packed(
