@@ -22,7 +22,7 @@ _Layer = TypeVar("_Layer", bound="_ParallelLinear")
 
 
 def _contract_of_mode() -> str | None:
-    for mode in _get_current_function_mode_stack():  # type: ignore[no-untyped-call]
+    for mode in _get_current_function_mode_stack():
         from .._mode.functions import Functions  # Its tables take a moment to build.
 
         if isinstance(mode, Functions):
@@ -113,7 +113,7 @@ class _ParallelLinear(nn.Module):
         self._agreed.add(key)
 
     # Compiled code may flush subnormals in the tree's additions, so the layers run eagerly.
-    @torch._disable_dynamo  # type: ignore[untyped-decorator]
+    @torch._disable_dynamo  # type: ignore[attr-defined]
     def _run(self, function: Any, input: Tensor, in_width: int, is_whole: bool) -> Tensor:
         if not isinstance(input, Tensor) or input.ndim == 0:
             raise BadInput(f"{type(self).__name__}: the input must be a tensor of shape [..., {in_width}]")
