@@ -3,11 +3,11 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
+PYTHON ?= python3
 
 SAMEBIT := $(abspath $(BUILD))/samebit
 VENV := $(abspath $(BUILD))/venv
 TORCH := $(abspath $(BUILD))/torch
-TORCH_TESTS := tests/cli/test_conv_torch.py
 SOURCES = $(shell find include src tests bench examples -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.inc')
 HAS_GPU = nvidia-smi -L >/dev/null 2>&1
 USE_NVRTC = SAMEBIT_NVRTC=$$(scripts/nvrtc.sh $(BUILD)) && export SAMEBIT_NVRTC
@@ -19,16 +19,17 @@ USE_GLSLANG = [ -n "$$SAMEBIT_GLSLANG" ] || \
 export CCACHE_BASEDIR ?= $(CURDIR)
 
 .NOTPARALLEL:
-.PHONY: program everything setup run test test-full fuzz lint format bench install clean
+.PHONY: program everything setup run test test-full fuzz lint format bench install wheel clean
 
 program:
 	@scripts/packages.sh build
-	@scripts/configure.sh $(BUILD) -DSAMEBIT_BUILD_TESTS=OFF -DSAMEBIT_BUILD_BENCH=OFF $(CMAKE_FLAGS)
+	@scripts/configure.sh $(BUILD) -DSAMEBIT_BUILD_TESTS=OFF -DSAMEBIT_BUILD_BENCH=OFF -DSAMEBIT_PYTHON=OFF $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) -j $(JOBS) --target samebit_cli
 
-everything:
+everything: $(TORCH)/installed
 	@scripts/packages.sh build test
-	@scripts/configure.sh $(BUILD) -DSAMEBIT_BUILD_TESTS=ON -DSAMEBIT_BUILD_BENCH=ON $(CMAKE_FLAGS)
+	@scripts/configure.sh $(BUILD) -DSAMEBIT_BUILD_TESTS=ON -DSAMEBIT_BUILD_BENCH=ON -DSAMEBIT_PYTHON=ON \
+		-DPython_EXECUTABLE=$(TORCH)/bin/python $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) -j $(JOBS)
 
 $(VENV)/installed: requirements-dev.txt
@@ -37,7 +38,7 @@ $(VENV)/installed: requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
-$(TORCH)/installed: requirements-dev.txt scripts/torch.sh
+$(TORCH)/installed: requirements-dev.txt requirements-torch.txt scripts/torch.sh
 	@scripts/torch.sh $(BUILD)
 	@touch $@
 
@@ -54,9 +55,8 @@ run: program
 test: everything $(VENV)/installed
 	@$(USE_NVRTC) && scripts/test.sh $(BUILD) quick
 
-test-full: everything $(VENV)/installed $(TORCH)/installed fuzz
-	@$(USE_NVRTC) && PYTEST_ADDOPTS="$$PYTEST_ADDOPTS --ignore=$(TORCH_TESTS)" scripts/test.sh $(BUILD) full; status=$$?; \
-	SAMEBIT_BUILD=$(abspath $(BUILD)) $(TORCH)/bin/python -m pytest $(TORCH_TESTS) && exit $$status
+test-full: everything $(VENV)/installed fuzz
+	@$(USE_NVRTC) && scripts/test.sh $(BUILD) full
 
 fuzz:
 	@scripts/packages.sh build test fuzz
@@ -67,7 +67,7 @@ lint: everything $(VENV)/installed
 	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy scripts bench/torch
+	$(TORCH)/bin/mypy
 	$(VENV)/bin/python scripts/tidy.py $(BUILD) --jobs $(JOBS)
 
 format: $(VENV)/installed
@@ -75,19 +75,22 @@ format: $(VENV)/installed
 	@clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format .
 
-bench: everything $(TORCH)/installed
+bench: everything $(VENV)/installed
 	$(BUILD)/bench/cpu_bench
 	$(BUILD)/bench/cpu_weights_bench
 	$(BUILD)/bench/cpu_attention_bench
 	$(TORCH)/bin/python bench/torch/conv.py $(BUILD)/bench/torch/libpeer_conv.so --device cpu
 	@if $(HAS_GPU); then $(USE_NVRTC) && $(BUILD)/bench/gpu_bench; else echo "gpu_bench is skipped: no GPU"; fi
-	@if $(HAS_GPU) && python3 -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && for name in attention conv packed rows; do \
-		python3 bench/torch/$$name.py $(BUILD)/bench/torch/libpeer_$$name.so || exit; done; \
-	else echo "the rest of bench/torch is skipped: it needs a GPU, and PyTorch in python3"; fi
+	@if $(HAS_GPU) && $(PYTHON) -c 'import torch' 2>/dev/null; then $(USE_NVRTC) && scripts/bench.sh $(BUILD) $(PYTHON); \
+	else echo "the rest of bench/torch is skipped: it needs a GPU, and PyTorch in $(PYTHON)"; fi
 
 install: program
 	@cmake --build $(BUILD) -j $(JOBS) --target samebit
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
+wheel: $(VENV)/installed
+	@scripts/packages.sh build python
+	@scripts/wheel.sh $(BUILD) $(PYTHON) $(BUILD)/dist
+
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) python/samebit/_native.*.so

@@ -5,11 +5,11 @@
 set -euo pipefail
 
 declare -A groups=(
-  [build]="g++ cmake ninja-build libcli11-dev libfmt-dev libhwy-dev libssl-dev nlohmann-json3-dev
+  [build]="g++ ccache cmake ninja-build libcli11-dev libfmt-dev libhwy-dev libssl-dev nlohmann-json3-dev
            glslang-dev libvulkan-dev libvulkan-volk-dev spirv-tools"
-  [test]="clang libgmock-dev libgtest-dev libopenblas-dev librapidcheck-dev pkg-config
+  [test]="clang git libgmock-dev libgtest-dev libopenblas-dev librapidcheck-dev pkg-config
           glslang-tools mesa-vulkan-drivers vulkan-validationlayers"
-  [python]="python3 python3-venv"
+  [python]="python3 python3-dev python3-venv"
   [lint]="clang-format clang-tidy"
   [fuzz]="clang libclang-rt-dev"
 )

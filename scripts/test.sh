@@ -38,5 +38,10 @@ if [[ -x $build/tests/vulkan_test ]] && prefix=$("$(dirname "$0")/vulkan.sh" "$b
     ctest --test-dir "$build" --output-on-failure --timeout "$seconds" --tests-regex '^(vulkan|conformance)$' || status=1
 fi
 
-SAMEBIT_BUILD=$build "$build/venv/bin/pytest" "${markers[@]}" || status=1
+export SAMEBIT_BUILD=$build
+needs_torch=tests/cli/test_conv_torch.py
+"$build/venv/bin/pytest" "${markers[@]}" --ignore=$needs_torch || status=1
+if [[ $2 == full ]]; then "$build/torch/bin/pytest" $needs_torch || status=1; fi
+# PyTorch's idle threads would otherwise spin on the cores that ours need.
+OMP_WAIT_POLICY=passive PYTHONPATH=$PWD/python "$build/torch/bin/pytest" "${markers[@]}" tests/python || status=1
 exit $status

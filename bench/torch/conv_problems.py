@@ -102,7 +102,8 @@ class Problem:
         gradients = torch.ops.aten.convolution_backward(
             tensors["y"], x, weight, None, stride, padding, [1, 1], False, [0, 0], 1, mask
         )
-        return gradients[mask.index(True)]
+        wanted: torch.Tensor = gradients[mask.index(True)]
+        return wanted
 
     def exact(self, tensors: Tensors) -> torch.Tensor:
         """In float64 and as a matrix product, for which cuDNN searches nothing."""
