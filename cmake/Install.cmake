@@ -1,7 +1,7 @@
 if(SKBUILD)
   # A wheel holds the module and the program. Both lie in the package's folder, from where they find NVIDIA's wheels.
   install(TARGETS samebit_python samebit_cli DESTINATION samebit)
-  install(FILES python/_samebit_command.py DESTINATION .)
+  install(FILES src/python/_samebit_command.py DESTINATION .)
   return()
 endif()
 

@@ -202,8 +202,9 @@ def test_the_wheel_holds_the_typed_package_and_nothing_else(wheel):
     files = (file for file in (ROOT / "python").rglob("*") if file.suffix in (".py", ".pyi", ".typed"))
     sources = {str(file.relative_to(ROOT / "python")) for file in files}
     (module,) = (name for name in names if name.endswith(".so"))
+    assert module.endswith(".abi3.so") == ("-abi3-" in wheel.name)
     assert {"samebit/py.typed", "samebit/_native.pyi"} <= sources
-    assert names == {*sources, module, "samebit/samebit"}
+    assert names == {*sources, module, "samebit/samebit", "_samebit_command.py"}
 
 
 def test_the_wheel_needs_only_the_c_and_cpp_runtimes(from_wheel):
@@ -257,7 +258,8 @@ def test_nvrtc_comes_from_nvidias_wheel(extra, build, wheel, tmp_path):
     }
     for name, job in jobs.items():
         result = run(*job, check=False, SAMEBIT_CACHE=tmp_path / name, **traced)
-        assert nvrtc_folders(result) == {"libnvrtc": folder, "libnvrtc-builtins": folder}
+        assert "cuda:0 failed the probe" in result.stderr
+        assert nvrtc_folders(result) == {"libnvrtc": folder, "libnvrtc-builtins": folder}, name
         assert any(b"\x7fELF" in file.read_bytes() for file in (tmp_path / name).rglob("*") if file.is_file())
 
     result = run(*jobs["command"], check=False, SAMEBIT_NVRTC=tmp_path / "absent.so", **traced)
