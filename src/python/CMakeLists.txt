@@ -1,4 +1,7 @@
-if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+if(SKBUILD)
+  # It follows the wheel's tag. scikit-build-core brings a FindPython that knows it, whatever CMake's version.
+  set(stable_abi ${SKBUILD_SABI_COMPONENT})
+elseif(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
   set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
 endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${stable_abi})

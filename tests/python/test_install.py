@@ -5,7 +5,6 @@ These tests need pip's index. The builds take the library's objects from ccache,
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -82,17 +81,13 @@ def work(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def repository(work):
-    """Holds the working tree, with its uncommitted changes."""
+    """The URL of one that holds the working tree, with its uncommitted changes."""
     folder = work / "repository"
-    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout.split("\0")
-    for name in names:
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(ROOT / name, folder / name)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for arguments in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--no-verify", "--message=Tree"]):
-        run(*git, *arguments)
-    return folder
+    run("git", "init", "--bare", folder)
+    git = ["git", "--git-dir", folder, "--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=Tree", cwd=ROOT)
+    return f"git+{folder.as_uri()}"
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +120,7 @@ def from_git(build, repository, work):
     variables = {"TMPDIR": work, "CCACHE_BASEDIR": work, "SKBUILD_BUILD_DIR": "build"}
     variables["CMAKE_CXX_COMPILER_LAUNCHER"] = cmake_setting(build, "CMAKE_CXX_COMPILER_LAUNCHER")
     variables |= {"CXX": cmake_setting(build, "CMAKE_CXX_COMPILER"), "CCACHE_STATSLOG": work / "from_git.log"}
-    environment.install(f"git+{repository.as_uri()}", **variables)
+    environment.install(repository, **variables)
     return environment
 
 
@@ -181,9 +176,7 @@ def test_the_library_was_not_compiled_again(name, build, work, request):
     entries = re.findall(r"^# (\.\./src/(?!python/).*)\n((?:\w+\n)+)", (work / f"{name}.log").read_text(), re.MULTILINE)
     missed = [source for source, counters in entries if "cache_miss" in counters.split()]
     assert len(entries) > 100
-    assert missed == [], (
-        "ccache lacks these: run `make everything`, or remove the build folder if the cache was cleared"
-    )
+    assert missed == [], "run `make everything` first; if ccache was cleared, remove the build folder"
 
 
 def test_the_wheel_runs_beside_torch(wheel, operands, tmp_path):
