@@ -13,13 +13,13 @@ import torch
 import triton
 import triton.language as tl
 
-# `block`, `unroll` and `warps` only move work around. `chains` changes the order of the additions, and so the bits.
+# BLOCK, UNROLL and num_warps only move work around. CHAINS changes the order of the additions, and so the bits.
 CONFIGS = [
-    {"block": 1024, "unroll": 1, "warps": 4, "chains": 1},
-    {"block": 256, "unroll": 8, "warps": 4, "chains": 1},
-    {"block": 64, "unroll": 16, "warps": 2, "chains": 1},
-    {"block": 128, "unroll": 4, "warps": 4, "chains": 8},
-    {"block": 64, "unroll": 2, "warps": 8, "chains": 32},
+    {"BLOCK": 1024, "UNROLL": 1, "num_warps": 4, "CHAINS": 1},
+    {"BLOCK": 256, "UNROLL": 8, "num_warps": 4, "CHAINS": 1},
+    {"BLOCK": 64, "UNROLL": 16, "num_warps": 2, "CHAINS": 1},
+    {"BLOCK": 128, "UNROLL": 4, "num_warps": 4, "CHAINS": 8},
+    {"BLOCK": 64, "UNROLL": 2, "num_warps": 8, "CHAINS": 32},
 ]
 
 
@@ -35,10 +35,9 @@ def column_sums_kernel(x, out, rows, columns, BLOCK: tl.constexpr, UNROLL: tl.co
     tl.store(out + column, tl.sum(sums, axis=0), mask=column < columns)
 
 
-def launch(x: torch.Tensor, out: torch.Tensor, *, block: int, unroll: int, warps: int, chains: int) -> None:
+def launch(config: dict[str, int], x: torch.Tensor, out: torch.Tensor) -> None:
     rows, columns = x.shape
-    grid = (triton.cdiv(columns, block),)
-    column_sums_kernel[grid](x, out, rows, columns, BLOCK=block, UNROLL=unroll, CHAINS=chains, num_warps=warps)
+    column_sums_kernel[(triton.cdiv(columns, config["BLOCK"]),)](x, out, rows, columns, **config)
 
 
 def column_sums(x: torch.Tensor) -> samebit.Variants:
@@ -46,7 +45,7 @@ def column_sums(x: torch.Tensor) -> samebit.Variants:
     variants = samebit.Variants(f"column_sums v1 rows={x.shape[0]}")
     for config in CONFIGS:
         name = " ".join(f"{key}={value}" for key, value in config.items())
-        variants.add(name, functools.partial(launch, x, **config))
+        variants.add(name, functools.partial(launch, config, x))
     return variants
 
 
@@ -59,11 +58,11 @@ def main() -> None:
     result = column_sums(x).tune(x.new_empty(x.shape[1]), budget=120)
     for timing in result.timings:
         time = f"{timing.seconds * 1e6:.1f} us" if timing.seconds else "-"
-        print(f"{timing.name:<40} {timing.verdict:<13} {time:>10}  {timing.detail}")
+        print(f"{timing.name:<44} {timing.verdict:<13} {time:>10}  {timing.detail}")
     print(f"winner: {result.winner}{' (from the store)' if result.from_store else ''}")
 
     first = torch.empty_like(result.output)
-    launch(x, first, **CONFIGS[0])
+    launch(CONFIGS[0], x, first)
     tuned = column_sums(x).run(torch.empty_like(first)).output
     print("same bits as the first:", torch.equal(tuned.view(torch.int32), first.view(torch.int32)))
 

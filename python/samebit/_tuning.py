@@ -109,7 +109,7 @@ def tune(
     examples = example_inputs if isinstance(example_inputs, list) else [example_inputs]
     if not examples:
         raise BadInput("tune: the list of examples is empty; for a model with no arguments, pass ()")
-    if HAS_TORCH and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+    if _uses_cuda() and torch.cuda.is_current_stream_capturing():
         raise BadInput("tune: the current stream is capturing a CUDA graph; tune before the capture")
     name = getattr(model, "__qualname__", type(model).__qualname__)
     tuning = tools.Tuning(name, budget, effort, bool(smaller_batches), bool(retune))
@@ -130,6 +130,10 @@ def tune(
         if line is not None:
             line.finish(summary)
     return result
+
+
+def _uses_cuda() -> bool:
+    return HAS_TORCH and bool(torch.cuda.is_initialized())
 
 
 def _learn_calls(tuning: tools.Tuning, model: Callable[..., object], examples: list[object]) -> list[str]:
@@ -157,7 +161,7 @@ def _learn_calls(tuning: tools.Tuning, model: Callable[..., object], examples: l
 
 def _make_room(devices: list[str]) -> None:
     """The examples' work would spoil the first timings, and the search cannot use memory that PyTorch has cached."""
-    if HAS_TORCH and torch.cuda.is_initialized():
+    if _uses_cuda():
         for device in devices:
             if device.startswith("cuda:"):
                 torch.cuda.synchronize(device)

@@ -13,11 +13,10 @@ import numpy as np
 from ._arrays import HAS_TORCH
 from ._errors import BadInput, DeviceError, Unsupported
 from ._native import tools
+from ._tuning import Effort
 
 if HAS_TORCH or TYPE_CHECKING:
     import torch
-
-    from ._tuning import Effort
 
 Output = TypeVar("Output")
 
@@ -201,7 +200,7 @@ class _TensorLauncher:
     def _capture(self, variant: int, out: torch.Tensor, stream: int) -> None:
         """PyTorch's allocator does not know of the timer's graph, and could free memory that its replays still use."""
         if not self._allocates.get(variant):
-            with torch.cuda.stream(torch.cuda.ExternalStream(stream, device=out.device)):  # type: ignore[no-untyped-call]
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream, device=out.device)):
                 self._call_watched(variant, out)
         if self._allocates.get(variant):
             # That spoils the trial capture, and the search then times every variant by the host's clock.

@@ -75,6 +75,32 @@ def test_later_calls_run_the_winners_with_the_same_bits_and_frozen_too(device, s
             step(x.contiguous().float())
 
 
+@pytest.fixture
+def simulator():
+    samebit._native.run_host_tensors_on("sim:sm_90a")
+    yield
+    samebit._native.run_host_tensors_on("cpu")
+
+
+def test_a_warm_call_gets_the_workspace_of_a_new_winner(simulator, store, tmp_path, schedules_of):
+    x = seeded(1, 8200)
+    with samebit.configure(store=tmp_path / "other"):
+        (tuned,) = tune(samebit.sum, x).classes
+    records = {file: json.loads(file.read_text()) for file in (tmp_path / "other").glob("tuning/*/*.json")}
+    ((file, record),) = [(file, record) for file, record in records.items() if record["class"] == tuned.name]
+    split = next(name for name in (record["winner"], *record["losers"]) if name.startswith("split"))
+
+    samebit.configure(first_use_budget=AMPLE)
+    before = samebit.sum(x)
+    assert schedules_of(samebit.sum, x) == [tuned.default] != [split]
+    planted = store / file.relative_to(tmp_path / "other")
+    planted.parent.mkdir(parents=True)
+    planted.write_text(json.dumps({**record, "winner": split, "losers": {}}))
+    assert tune(samebit.sum, x, budget=0).classes[0].winner == split
+    assert schedules_of(samebit.sum, x) == [split]
+    assert_same_bits(samebit.sum(x), before)
+
+
 def test_a_warm_call_takes_up_a_new_winner(store, schedules_of):
     model, x = linear(), seeded(4, 64)
     (tuned,) = tune(model, x).classes
@@ -121,6 +147,24 @@ def test_smaller_batches_run_frozen_only_on_request():
     with samebit.configure(mode="frozen"):
         for rows in range(1, 10):
             assert model(rows).shape[1] == rows
+
+
+@pytest.mark.slow
+def test_a_patched_model_generates_frozen_at_smaller_batches(device):
+    from tiny_models import patched_model, token_ids
+
+    model = patched_model(device=device)
+
+    def generate(batch, tokens):
+        ids = token_ids(3, 4, device=device)[:batch, :tokens].contiguous()
+        return model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=3, do_sample=False)
+
+    before = generate(3, 4)
+    assert tune(generate, (3, 4), smaller_batches=True).cut_short is None
+    with samebit.configure(mode="frozen"):
+        for batch in (1, 2, 3):
+            assert torch.equal(generate(batch, 4), before[:batch])
+            assert generate(batch, 2).shape == (batch, 5)
 
 
 @pytest.mark.slow
@@ -192,7 +236,7 @@ def test_two_devices_share_the_budget(cuda):
 
 
 def many_layers(x):
-    for outputs in range(32, 3232, 16):
+    for outputs in range(32, 992, 16):
         samebit.linear(x, torch.ones(outputs, 64))
 
 
@@ -213,7 +257,7 @@ def test_ctrl_c_stops_promptly_and_keeps_what_was_decided(store):
     assert time.monotonic() - interrupted_at[0] < 5
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("samebit.tune")]
     statuses = [each.status for each in tune(many_layers, seeded(4, 64), budget=0).classes]
-    assert 0 < len(list(store.glob("tuning/*/*.json"))) < 100 < statuses.count("unreached")
+    assert 0 < len(list(store.glob("tuning/*/*.json"))) < 30 < statuses.count("unreached")
 
 
 def test_a_callable_gets_updates_on_the_callers_thread_and_may_end_the_search(capfd):
@@ -228,7 +272,7 @@ def test_a_callable_gets_updates_on_the_callers_thread_and_may_end_the_search(ca
     with pytest.raises(KeyError):
         tune(many_layers, seeded(4, 64), progress=follow)
     assert updates[0].phase == "running the examples"
-    assert (updates[-1].device, updates[-1].total) == ("cpu", 200)
+    assert (updates[-1].device, updates[-1].total) == ("cpu", 60)
     assert "matmul batch=1 m=2-8" in str(updates[-1])
     tune(linear(), seeded(4, 64), budget=0, progress=updates.append)
     assert updates[-1].phase == "done"

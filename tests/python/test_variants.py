@@ -245,8 +245,8 @@ def test_the_triton_example_rejects_the_configurations_that_move_bits(cuda, tmp_
 
     output = run_example()
     *timings, winner, same = output.splitlines()
-    assert [("chains=1 " in line, "wrong_output" in line) for line in timings] == [(1, 0)] * 3 + [(0, 1)] * 2, output
-    assert "chains=1" in winner, output
-    assert "unroll=1 " not in winner, output
+    assert [("CHAINS=1 " in line, "wrong_output" in line) for line in timings] == [(1, 0)] * 3 + [(0, 1)] * 2, output
+    assert "CHAINS=1" in winner, output
+    assert "UNROLL=1 " not in winner, output
     assert same.endswith("True")
     assert f"{winner} (from the store)" in run_example()
