@@ -84,10 +84,13 @@ def test_runs_wholly_on_our_ops(family, device):
         patched_model(family, device),
         left_padded([token_ids(5, device=device), token_ids(3, device=device)]),
     )
-    outside = model(**inputs).logits
+    outside, ids = model(**inputs).logits, inputs["input_ids"]
+    holes, restarts = torch.tensor([[[1, 0, 1, 1, 1]] * 2, [[0, 1, 0, 1, 2]] * 2], device=device)
     with samebit.mode(strict=True):
-        output = model(**inputs, labels=inputs["input_ids"])
+        output = model(**inputs, labels=ids)
         output.loss.backward()
+        model(ids, attention_mask=holes, labels=ids).loss.backward()
+        model(ids, position_ids=restarts, labels=ids, use_cache=False).loss.backward()
         model.generate(**inputs, max_new_tokens=2, do_sample=False, logits_processor=[samebit.Sampler([1, 2])])
     assert_same_bits(output.logits, outside)
 
@@ -115,6 +118,7 @@ def test_copies_and_checkpoints_keep_the_bits(tmp_path):
     copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model)), samebit.patch(loaded, contract="mma-hopper")]
     model.lm_head.weight.detach().zero_()
     for other in copies:
+        assert not other.train().use_kernels
         assert other.lm_head.weight is other.model.embed_tokens.weight
         assert_same_bits(other(ids).logits, expected)
 
@@ -132,11 +136,10 @@ def test_other_inputs_and_outputs():
     assert_same_bits(model.lm_head(bare(ids).last_hidden_state), logits)
 
 
-@pytest.mark.parametrize("wanted", [True, [0]], ids=str)
-def test_hidden_states_are_stocks(wanted):
+def test_hidden_states_are_stocks():
     model, ids = stock_model(), token_ids(2, 7)
-    expected = model(ids, output_hidden_states=wanted).hidden_states
-    states = samebit.patch(model)(ids, output_hidden_states=wanted).hidden_states
+    expected = model(ids, output_hidden_states=True).hidden_states
+    states = samebit.patch(model)(ids, output_hidden_states=True).hidden_states
     torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)
 
 
@@ -187,6 +190,14 @@ def with_replaced_forward():
     return model
 
 
+def test_a_kernel_from_the_hub_is_dropped_and_cannot_return():
+    model, ids = with_replaced_forward(), token_ids(1, 4)
+    model.model.norm._kernel_repo = "as the kernels package marks it"
+    assert_same_bits(samebit.patch(model)(ids).logits, patched_model(dtype=torch.float32)(ids).logits)
+    with pytest.raises(samebit.Unsupported, match="use_kernels"):
+        model.use_kernels = True
+
+
 def mixture_of_experts():
     sizes = {"hidden_size": 64, "moe_intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 32}
     return transformers.Qwen3MoeForCausalLM(transformers.Qwen3MoeConfig(num_experts=8, **sizes))
@@ -203,6 +214,7 @@ def mixture_of_experts():
         (lambda: stock_model().double(), {}, "float64"),
         (lambda: with_module("lm_head", OwnLinear(128, 8)), {}, "arithmetic of its own"),
         (lambda: with_module("model.norm", torch.nn.LayerNorm(128)), {}, "LayerNorm"),
+        (lambda: stock_model(sliding_window=4), {}, "sliding_window"),
         (with_replaced_forward, {}, "forward replaced"),
         (stock_model, {"contract": "fastest"}, "fastest"),
         (stock_model, {"weights": "q9"}, "q9"),
@@ -222,6 +234,7 @@ def test_a_refused_model_is_left_alone(build, options, message):
     ("inputs", "message"),
     [
         ({"output_attentions": True}, "output_attentions"),
+        ({"output_hidden_states": [0]}, "index the result"),
         ({"is_causal": False}, "is_causal"),
         ({"attention_mask": torch.ones(1, 1, 4, 4)}, "4 axes"),
         ({"attention_mask": torch.ones(1, 3)}, "must cover"),

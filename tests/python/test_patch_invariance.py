@@ -104,6 +104,14 @@ def test_generated_tokens_do_not_depend_on_the_batch(family, device):
     assert generate(model, prompts, [7, 8, 9]) != sampled
 
 
+def test_generating_after_right_padding_takes_either_cache(device):
+    model, ids = patched_model(device=device), token_ids(2, 6, device=device)
+    mask = mask_of("xxx...", "xxxxxx", device=device)
+    options = {"attention_mask": mask, "max_new_tokens": 4, "do_sample": False, "disable_compile": True}
+    tokens = model.generate(ids, **options)
+    assert tokens.tolist() == model.generate(ids, **options, cache_implementation="static").tolist()
+
+
 def test_beam_search_finds_stocks_tokens():
     model, prompts = stock_model(), [token_ids(6), token_ids(3)]
     expected = generate(model, prompts, num_beams=3)

@@ -55,10 +55,20 @@ def test_gradient_checkpointing_changes_no_bit(reentrant, device):
     model, inputs = patched_model("qwen3", device).train(), batch(device=device)
     expected, passes = loss_and_gradients(model, inputs), []
     model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    model.model.layers[0].register_forward_pre_hook(lambda *_: passes.append(1))
+    model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: passes.append(1))
     for ours, plain in zip(loss_and_gradients(model, inputs), expected, strict=True):
         assert_same_bits(ours, plain)
     assert len(passes) == 2
+
+
+def test_a_cache_under_gradient_checkpointing_is_used_or_refused():
+    model, ids = patched_model().train(), token_ids(1, 5)
+    model.gradient_checkpointing_enable()
+    with torch.no_grad():
+        cache = model(ids[:, :4]).past_key_values
+        assert_same_bits(model(ids[:, 4:], past_key_values=cache).logits, model(ids).logits[:, 4:])
+    with pytest.raises(samebit.Unsupported, match="fill the cache twice"):
+        model(ids[:, 4:], past_key_values=cache)
 
 
 def test_two_runs_of_20_steps_lower_the_loss_and_end_with_the_same_weights(device):

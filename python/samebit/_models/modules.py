@@ -240,6 +240,11 @@ class Model(Patched):
 
     config: Any
 
+    def set_use_kernels(self, use_kernels: bool, *args: Any, **kwargs: Any) -> Any:
+        if use_kernels:
+            raise samebit.Unsupported("use_kernels would replace samebit's kernels by the Hub's; use a stock model")
+        return super().set_use_kernels(use_kernels, *args, **kwargs)  # type: ignore[misc]
+
     def save_pretrained(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("state_dict") is None:
             kwargs["state_dict"] = self.state_dict()
@@ -286,8 +291,13 @@ class Decoder(Model):
         if cache is not None and not isinstance(cache, Cache):
             raise samebit.Unsupported(f"the cache is a {type(cache).__name__}; use a DynamicCache or a StaticCache")
 
-        if self.gradient_checkpointing and self.training:
-            cache = None
+        wanted_states = option("output_hidden_states", False)
+        if not isinstance(wanted_states, bool):
+            raise samebit.Unsupported(f"output_hidden_states is {wanted_states!r}; pass True, and index the result")
+
+        if self.gradient_checkpointing and self.training and torch.is_grad_enabled():
+            if cache is not None:
+                raise samebit.Unsupported("gradient checkpointing would fill the cache twice; pass none, or use eval()")
         elif cache is None and (self.config.use_cache if use_cache is None else use_cache):
             cache = DynamicCache(config=self.config)
         hidden = checked(self.embed_tokens)(input_ids) if inputs_embeds is None else inputs_embeds
@@ -296,20 +306,16 @@ class Decoder(Model):
         layout = layout_of(hidden, attention_mask, position_ids, cache)
         tables = self.rotary_emb(hidden, layout.positions)
 
-        wanted_states = option("output_hidden_states", False)
         states = []
         for layer in list(self.layers)[: self.config.num_hidden_layers]:
             if wanted_states:
                 states.append(hidden)
             hidden = layer(hidden, attention_mask=layout, position_embeddings=tables, cache=cache)
-        hidden = self.norm(hidden)
+        normed = self.norm(hidden)
+        states.append(hidden if option("tie_last_hidden_states", True) is False else normed)
 
-        returned_states: Any = (*states, hidden) if wanted_states else None
-        if wanted_states and not isinstance(wanted_states, int):
-            # A list names the layers whose outputs are wanted.
-            outputs = enumerate(returned_states[1:])
-            returned_states = tuple(state if index in wanted_states else None for index, state in outputs)
-        output = BaseModelOutputWithPast(hidden, cache, returned_states)
+        fields: tuple[Any, ...] = normed, cache, tuple(states) if wanted_states else None
+        output = BaseModelOutputWithPast(*fields)
         return output if option("return_dict", True) else output.to_tuple()
 
 

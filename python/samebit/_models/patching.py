@@ -68,6 +68,7 @@ def patch(model: ModelT, *, contract: str | None = None, weights: str | None = N
     packed = set(projections_of(roles)) if weights is not None else set()
     repack({linear.weight: weights if linear in packed else None for linear in linears})
 
+    drop_hub_kernels(model)
     for module, ours in roles.items():
         if not isinstance(module, modules.Patched):
             module.__class__ = modules.patched_class(ours, type(module))
@@ -123,7 +124,7 @@ def obstacle(module: Any, roles: dict[Any, type[modules.Patched]]) -> str | None
         if isinstance(module, nn.Linear) or (is_leaf and next(module.parameters(), None) is not None):
             return "has arithmetic of its own; use a stock layer or a wrapper round one, or samebit.mode() instead"
         return None
-    if "forward" in vars(module):
+    if "forward" in vars(module) and not isinstance(module, modules.Patched) and not has_hub_kernel(module):
         return "has had its forward replaced, as by a device_map or a kernel library; load it without, on one device"
     for weight in module.parameters(recurse=False):
         if type(weight) not in (nn.Parameter, PackedParameter) or weight.dtype not in FLOAT_TYPES:
@@ -154,6 +155,21 @@ def check_arithmetic(model: nn.Module, contract: str | None, weights: str | None
         samebit.linear(block, block, contract=contract)
     if weights is not None:
         samebit.quantize(block, weights)
+
+
+def has_hub_kernel(module: nn.Module) -> bool:
+    return "_kernel_repo" in vars(module)
+
+
+def drop_hub_kernels(model: nn.Module) -> None:
+    """Later releases of transformers install them by default, and again at each change between train and eval."""
+    module: Any
+    for module in model.modules():
+        if has_hub_kernel(module):
+            vars(module).pop("forward", None)
+            del module._kernel_repo
+        if getattr(module, "use_kernels", False):
+            module.use_kernels = False
 
 
 def window_of(attention: Any) -> int:
