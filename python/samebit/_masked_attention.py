@@ -34,7 +34,7 @@ def fused(
     channels = v.shape[-1]
     size = max(q.shape[-1], channels)
     q, k, v = [(t if t.shape[-1] == size else pad(t, (0, size - t.shape[-1]))).transpose(1, 2) for t in (q, k, v)]
-    out = samebit.attention(q, k, v, scale=scale, contract=contract, **options).transpose(1, 2)
+    out: torch.Tensor = samebit.attention(q, k, v, scale=scale, contract=contract, **options).transpose(1, 2)
     return out if channels == size else out[..., :channels]
 
 
@@ -181,7 +181,7 @@ def _new_result(q: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return q.new_empty((batch, queries, heads, v.shape[-1])).transpose(1, 2)
 
 
-@torch.library.custom_op("samebit::masked_attention", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("samebit::masked_attention", mutates_args=())
 def masked_attention(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -226,7 +226,7 @@ def _summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     return samebit.sum(gradient, axes, keepdim=True) if axes else gradient
 
 
-@torch.library.custom_op("samebit::masked_attention_backward", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("samebit::masked_attention_backward", mutates_args=())
 def _masked_attention_backward(
     grad: torch.Tensor,
     q: torch.Tensor,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 
@@ -43,7 +44,7 @@ def scaled_dot_product_attention(
 
     leading = _leading_axes(query, key, value, enable_gqa)
     heads = leading[-1] if leading else 1
-    kv_heads = math.lcm(_heads(key), _heads(value))
+    kv_heads = _heads(key) if _heads(key) == _heads(value) else heads
     q = _four_axes(query, leading, heads)
     k, v = (_four_axes(_with_heads(t, kv_heads), leading, kv_heads) for t in (key, value))
     mask = None if attn_mask is None else _four_axis_mask(attn_mask, query, leading, keys)
@@ -88,7 +89,7 @@ def _shapes(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> str:
     return f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
 
 
-def _diagonal_of(bias: torch.Tensor, queries: int, keys: int, is_causal: bool) -> int:
+def _diagonal_of(bias: Any, queries: int, keys: int, is_causal: bool) -> int:
     if is_causal:
         raise samebit.BadInput("pass a causal bias or is_causal=True, not both")
     if (bias.seq_len_q, bias.seq_len_kv) != (queries, keys):
@@ -99,7 +100,7 @@ def _diagonal_of(bias: torch.Tensor, queries: int, keys: int, is_causal: bool) -
 
 
 def _heads(tensor: torch.Tensor) -> int:
-    return int(tensor.shape[-3]) if tensor.dim() > 2 else 1
+    return tensor.shape[-3] if tensor.dim() > 2 else 1
 
 
 def _leading_axes(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, enable_gqa: bool) -> list[int]:

@@ -2,13 +2,12 @@ import threading
 import warnings
 
 import pytest
+import samebit
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_bits, same_bits, seeded
-from torch.utils.checkpoint import checkpoint
-
-import samebit
 from samebit._mode import report
+from torch.utils.checkpoint import checkpoint
 
 BF16 = torch.bfloat16
 A, B = seeded(9, 700), seeded(700, 5, seed=1)
@@ -27,7 +26,7 @@ def is_strict():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            A.cumsum(0)
+            A.cumprod(0)
         except samebit.Unsupported:
             return True
     return False
@@ -58,7 +57,7 @@ def test_other_modes_keep_their_places():
     with samebit.mode(), torch.device("meta"):
         with samebit.mode(False):
             assert torch.ones(1).is_meta
-        assert (torch.ones(2, 2) @ torch.ones(2, 2)).cumsum(0).is_meta
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).cumprod(0).is_meta
         assert arithmetic() == "fma"
     assert torch._C._len_torch_function_stack() == 0
 
@@ -150,13 +149,21 @@ def test_a_tensor_subclass_keeps_its_type_and_is_routed():
     assert_same_bits(out, samebit.softmax(samebit.matmul(A, B)))
 
 
+def test_function_transforms_are_routed_from_beneath():
+    with samebit.mode(strict=True):
+        gradient = torch.func.grad(lambda a: (a @ B).sum())(A)
+        sums = torch.vmap(torch.sum)(A)
+    assert_same_bits(gradient, samebit.matmul(torch.ones(9, 5), B.T))
+    assert_same_bits(sums, samebit.sum(A, 1))
+
+
 @torch.library.custom_op("samebit_tests::opaque", mutates_args=())
 def opaque(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
 
 
 UNCOVERED = {
-    "cumsum": lambda x: x.cumsum(0),
+    "cumprod": lambda x: x.cumprod(0),
     "prod": lambda x: x.prod(),
     "tan_": lambda x: x.tan_(),
     "atan2": lambda x: torch.atan2(x, x),
@@ -276,6 +283,6 @@ def test_a_checkpoint_is_recomputed_under_the_mode(reentrant, device):
 def test_a_backward_pass_is_checked_too(device):
     x = seeded(1, 1, 4, 4, device=device).requires_grad_()
     with samebit.mode(strict=True):
-        loss = F.pad(x, (1, 1, 1, 1), mode="reflect").sum()
-        with pytest.raises(samebit.Unsupported, match="reflection_pad2d_backward"):
+        loss = x.unfold(3, 2, 1).sum()
+        with pytest.raises(samebit.Unsupported, match="unfold_backward"):
             loss.backward()

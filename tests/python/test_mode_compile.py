@@ -1,11 +1,11 @@
 import pytest
+import samebit
 import torch
 import torch.nn.functional as F
+from command import command_json
 from helpers import assert_same_bits, seeded
 from test_mode_ops import CASES, results_and_gradients
 from torch._dynamo.testing import CompileCounterWithBackend
-
-import samebit
 
 BF16 = torch.bfloat16
 
@@ -36,8 +36,6 @@ def products(x, weight, bias):
 
 
 def test_traced_at_2048_rows_and_run_at_8_it_takes_the_schedule_of_8(target, tmp_path, build):
-    from command import command_json
-
     backend, device = target
     x, weight, bias = (seeded(*shape, dtype=BF16, device=device) for shape in ((2048, 256), (256, 256), (256,)))
     compiled = torch.compile(products, backend=backend, fullgraph=True, dynamic=True)
@@ -119,6 +117,38 @@ def test_compiled_training_has_eagers_bits(target):
     for pair in zip(compiled, results_and_gradients(loss, *arguments), strict=True):
         assert_same_bits(*pair)
     assert backend.frame_count == 1
+
+
+@pytest.mark.slow
+def test_compiled_code_follows_autocast(target):
+    backend, device = target
+
+    @torch.autocast(device, BF16)
+    def loss(x, weight):
+        return F.cross_entropy(F.linear(x, weight).exp(), torch.arange(8, device=device))
+
+    arguments = [(8, 4), (16, 4)], torch.float32, device, samebit.mode(strict=True)
+    compiled = results_and_gradients(torch.compile(loss, backend=backend, fullgraph=True), *arguments)
+    for pair in zip(compiled, results_and_gradients(loss, *arguments), strict=True):
+        assert_same_bits(*pair)
+
+
+def test_cuda_graphs_hold_our_kernels(cuda):
+    torch.compiler.reset()
+    x, weight = seeded(8, 64, dtype=BF16, device=cuda), seeded(64, 64, seed=1, dtype=BF16, device=cuda)
+
+    def function(x):
+        return (F.linear(x, weight) / 3).softmax(1)
+
+    compiled, graph = torch.compile(function, mode="reduce-overhead", fullgraph=True), torch.cuda.CUDAGraph()
+    with samebit.mode(strict=True):
+        with torch.cuda.graph(graph):
+            captured = function(x)
+        for seed in range(3):
+            x.copy_(seeded(8, 64, seed=seed))
+            graph.replay()
+            assert_same_bits(captured, function(x))
+            assert_same_bits(compiled(x), captured)
 
 
 @pytest.mark.slow

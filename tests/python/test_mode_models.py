@@ -3,12 +3,11 @@
 import copy
 
 import pytest
+import samebit
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_bits, seeded
 from torch import nn
-
-import samebit
 
 BF16 = torch.bfloat16
 TOKENS = torch.randint(1, 96, (3, 20), generator=torch.Generator().manual_seed(0))

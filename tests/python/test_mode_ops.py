@@ -3,11 +3,10 @@
 import contextlib
 
 import pytest
+import samebit
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_bits, seeded
-
-import samebit
 
 M = [(5, 37)]
 IMAGES = [(2, 4, 9, 8)]
@@ -76,6 +75,9 @@ CASES = {
     "_softmax": (lambda x: (torch._softmax(x, 1, False), torch._log_softmax(x, 0, False)), M),
     "sum": (lambda x: (x.sum(), x.sum((0, 2), True), torch.sum(x, axis=1, keepdims=True), x.nansum(1)), IMAGES),
     "mean": (lambda x: (x.mean(), x.mean(0), x[0, 0].mean(0), x.trace()), M),
+    "cumsum": (lambda x: (x.cumsum(0), x.cumsum(-1), x[0, 0].cumsum(0)), M),
+    "padding": (lambda x: (F.pad(x, (2, 1, 0, 3), "reflect"), F.pad(x[0], (2, 1), "replicate")), IMAGES),
+    "upsampling": (lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x[0], 20, mode="nearest-exact")), IMAGES),
     "broadcasting": (lambda a, b, c: a * b + c.repeat(5, 1) + c.repeat_interleave(5, 0), [*M, (5, 1), (1, 37)]),
     "var": (lambda x: (x.var(), x.var(False), x.std(1, keepdim=True), *torch.var_mean(x, 0, correction=2)), M),
     "norm": (lambda x: (x.norm(), x.norm(1, 0), x.norm(3, dim=1), torch.linalg.norm(x, torch.inf, 1)), M),

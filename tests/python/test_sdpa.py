@@ -1,13 +1,13 @@
 import math
 
 import pytest
+import samebit
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_bits, same_bits, seeded
-from torch.nn.attention.bias import causal_lower_right, causal_upper_left
-
-import samebit
 from samebit import scaled_dot_product_attention as sdpa
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 BF16 = torch.bfloat16
 
@@ -192,6 +192,34 @@ def test_one_compiled_graph_serves_masks_of_every_kind(device):
         assert_same_bits(*results)
         for pair in zip(*(torch.autograd.grad(out, leaves, out.detach()) for out in results), strict=True):
             assert_same_bits(*pair)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("masked", [False, True])
+def test_one_compiled_graph_serves_every_length(masked, device):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(sdpa, backend=counter, fullgraph=True, dynamic=True)
+    counts = []
+    for tokens in (9, 70):
+        arguments = [*operands((2, 4, tokens, 64), device=device), window(tokens, 3).to(device) if masked else None]
+        assert_same_bits(compiled(*arguments, is_causal=not masked), sdpa(*arguments, is_causal=not masked))
+        counts.append(counter.frame_count)
+    assert counts[1] == counts[0] > 0
+
+
+@pytest.mark.slow
+def test_the_gpus_kernels_give_every_kind_of_mask_the_cpus_bits():
+    q, k, v = operands((2, 2, 20, 64), dtype=BF16)
+    masks = padded(causal(20, 20), (3, 20), (0, 16)), window(20, 3), holes(20, 20)
+    expected = [sdpa(q, k, v, mask, contract="mma-hopper") for mask in masks]
+    samebit._native.run_host_tensors_on("sim:sm_90a")
+    try:
+        simulated = [sdpa(q, k, v, mask) for mask in masks]
+    finally:
+        samebit._native.run_host_tensors_on("cpu")
+    for pair in zip(simulated, expected, strict=True):
+        assert_same_bits(*pair)
 
 
 @pytest.mark.parametrize("queries", [1, 70])

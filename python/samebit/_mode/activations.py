@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -36,7 +37,7 @@ _add_route(samebit.silu, "silu")
 
 
 @route("gelu")
-def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(input: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return _laid_out_as(input, samebit.gelu(input, approximate))
 
 

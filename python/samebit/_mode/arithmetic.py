@@ -87,17 +87,17 @@ def _result_type(first: Tensor, *others: Tensor) -> torch.dtype:
     return _floating(dtype)
 
 
-def addcmul(input: Tensor, a: Tensor, b: Tensor, *, value: float = 1) -> Tensor:
+def addcmul(input: Tensor, a: Tensor, b: Tensor, *, value: float = 1) -> Any:
     dtype = _result_type(input, a, b)
     return (_wide(input, dtype) + _wide(a, dtype) * _wide(b, dtype) * value).to(dtype)
 
 
-def addcdiv(input: Tensor, a: Tensor, b: Tensor, *, value: float = 1) -> Tensor:
+def addcdiv(input: Tensor, a: Tensor, b: Tensor, *, value: float = 1) -> Any:
     dtype = _result_type(input, a, b)
     return (_wide(input, dtype) + _wide(a, dtype) / _wide(b, dtype).to(a.device) * value).to(dtype)
 
 
-def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+def lerp(start: Tensor, end: Tensor, weight: Any) -> Any:
     """From the nearer end, so that weights of 0 and 1 are exact."""
     dtype = start.dtype
     a, b, share = _wide(start, dtype), _wide(end, dtype), _wide(weight, dtype)
@@ -122,7 +122,7 @@ def _whole_power(x: Tensor, exponent: int) -> Tensor:
     return half * x if exponent % 2 else half
 
 
-def power(base: Any, exponent: Any) -> Tensor | None:
+def power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, Tensor) or not math.isfinite(exponent):
         return None
     dtype = torch.result_type(base, exponent)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 
 import torch
-from torch._dynamo import callback_handler
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.variables.torch import get_overridable_functions
 
 from samebit._mode.functions import ROUTED_FUNCTIONS, Functions

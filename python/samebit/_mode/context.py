@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.utils._contextlib import _DecoratorContextManager
 
 import samebit
@@ -67,7 +68,7 @@ class _Suspended(threading.local):
 _suspended = _Suspended()
 
 
-class mode(_DecoratorContextManager):  # type: ignore[misc]
+class mode(_DecoratorContextManager):
     """Routes this thread's PyTorch calls through samebit, as a context manager or a decorator.
 
     enabled: False gives PyTorch's own arithmetic back, also inside another mode.
@@ -91,7 +92,7 @@ class mode(_DecoratorContextManager):  # type: ignore[misc]
         return self
 
     # PyTorch's _disable_dynamo is torch.compiler.disable without the import of the compiler, which takes seconds.
-    @torch._disable_dynamo  # type: ignore[untyped-decorator]
+    @_disable_dynamo
     def __enter__(self) -> None:
         # The tables are built on first use, to keep `import samebit` quick.
         from samebit._mode import compiler, functions, net
@@ -104,7 +105,7 @@ class mode(_DecoratorContextManager):  # type: ignore[misc]
             _FUNCTION_MODES.push(functions.Functions(contract, self._strict))
             _DISPATCH_MODES.push(net.Net(contract, self._strict))
 
-    @torch._disable_dynamo  # type: ignore[untyped-decorator]
+    @_disable_dynamo
     def __exit__(self, *exception: object) -> None:
         from samebit._mode import functions, net
 

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from samebit._mode.routes import DEVICES, Route, can_route, tensors_in, write
 from samebit._mode.tables import ROUTES
 
-_NAMESPACES = (torch, torch.Tensor, torch._C._nn, torch._C._linalg, torch._C._special)
+_NAMESPACES = (torch, torch.Tensor, torch._C._nn, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
 # PyTorch takes NumPy's names for arguments too.
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "self": "input", "x1": "input", "x2": "other"}
 
@@ -73,7 +73,6 @@ def _never(*values: Any) -> bool:
 
 
 _ENTRIES = _entries()
-ROUTED_FUNCTIONS = frozenset(_ENTRIES)
 _WRAPPERS = """
     softmax softmin log_softmax gumbel_softmax sigmoid tanh tanhshrink silu mish elu celu selu glu layer_norm rms_norm
     group_norm batch_norm instance_norm normalize embedding cross_entropy nll_loss multi_head_attention_forward
@@ -100,6 +99,7 @@ def _contract_places() -> dict[Any, int]:
 
 
 _CONTRACT_PLACES = _contract_places()
+ROUTED_FUNCTIONS = frozenset((*_ENTRIES, *_OPENED))
 _TREATMENTS = (*_ENTRIES.values(), *_OPENED.values(), *_CONTRACT_PLACES.values())
 _NUMBERS = {func: number for number, func in enumerate((*_ENTRIES, *_OPENED, *_CONTRACT_PLACES))}
 
@@ -110,7 +110,7 @@ def _number_of(func: Any) -> int:
     return _NUMBERS.get(func, -1)
 
 
-class Functions(TorchFunctionMode):  # type: ignore[misc]
+class Functions(TorchFunctionMode):
     def __init__(self, contract: str | None, strict: bool) -> None:
         super().__init__()
         self.contract = contract
@@ -142,6 +142,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         values = [*args, *kwargs.values()]
         tensors = tensors_in(values)
         if not _are_plain(tensors) or not can_route(values) or not route.takes(args):
+            return None
+        # torch.func cannot differentiate samebit's operators. The net is beneath its transforms.
+        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
             return None
         options = {_KEYWORDS.get(name, name): value for name, value in kwargs.items() if name != "out"}
         if route.is_product:

@@ -37,11 +37,11 @@ class _Operator:
     outputs: tuple[str, ...]
 
 
-class Net(TorchDispatchMode):  # type: ignore[misc]
+class Net(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, contract: str | None, strict: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.contract = contract
         self.strict = strict
 
@@ -229,9 +229,11 @@ def _one_by_one(net: Net, operator: _Operator, args: Arguments, kwargs: Options)
     if name in ("addcmul", "addcdiv") and len(args) == 4 and isinstance(args[3], torch.Tensor):
         args = (*args[:3], args[3].tolist())
     columns = [value if isinstance(value, (list, tuple)) else [value] * count for value in args]
+    # The single forms take these last arguments by keyword only.
+    by_keyword = {"addcmul": (3, ["value"]), "addcdiv": (3, ["value"]), "linalg_vector_norm": (2, ["dtype"])}
+    positionals, keywords = by_keyword.get(name, (len(args), []))
     results = []
     for row in zip(*columns, strict=True):
-        if name in ("addcmul", "addcdiv") and len(row) == 4:
-            row, kwargs = row[:3], {"value": row[3]}
-        results.append(net.beneath(single, *row, **kwargs))
+        options = dict(zip(keywords, row[positionals:], strict=False))
+        results.append(net.beneath(single, *row[:positionals], **options, **kwargs))
     return _NOTHING if operator.in_place else results

@@ -32,6 +32,7 @@ EXACT = _names("""
     frexp nextafter heaviside reciprocal relu threshold threshold_backward hardtanh hardtanh_backward leaky_relu
     leaky_relu_backward _prelu_kernel _prelu_kernel_backward max_pool2d_with_indices max_pool3d_with_indices
     adaptive_max_pool2d adaptive_max_pool3d native_dropout_backward _amp_foreach_non_finite_check_and_unscale
+    hardshrink_backward softshrink_backward allclose
 """)
 
 # Their bits are those of the device's generator.

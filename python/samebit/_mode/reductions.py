@@ -33,6 +33,17 @@ def nansum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any 
     return sum_of(torch.where(input.isnan(), 0, input), dim, keepdim, dtype=dtype)
 
 
+@route("cumsum")
+def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """By doubling, so the order of a partial sum depends on its index alone."""
+    x: Tensor = torch.atleast_1d(input).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    extent, step = x.size(dim), 1
+    while step < extent:
+        later = x.narrow(dim, step, extent - step) + x.narrow(dim, 0, extent - step)
+        x, step = torch.cat([x.narrow(dim, 0, step), later], dim), 2 * step
+    return x.to(dtype or input.dtype).reshape(input.shape)
+
+
 @route("trace")
 def trace(input: Tensor) -> Tensor | None:
     return sum_of(input.diagonal()) if input.dim() == 2 else None
