@@ -39,13 +39,20 @@ def serve(rank, size, backend, store, pipe):
 
 
 class World:
-    def __init__(self, size, backend, folder):
-        self.size, self.backend, self.folder = size, backend, folder
+    def __init__(self, size, backend, folder, device="cpu"):
+        self.size, self.backend, self.folder, self.device = size, backend, folder, device
         self.pipes, self.processes, self.starts = [], [], 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
 
     def start(self):
         # They fork from a server that has imported PyTorch, and has started none of its threads or of samebit's.
-        context = multiprocessing.get_context("forkserver")
+        # An import may open the GPU's driver, which no fork survives.
+        context = multiprocessing.get_context("forkserver" if self.device == "cpu" else "spawn")
         context.set_forkserver_preload(["torch", "torch._dynamo", "pytest", "samebit.distributed"])
         self.starts += 1
         for rank in range(self.size):
@@ -81,9 +88,8 @@ class World:
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    started = World(8, "gloo", tmp_path_factory.mktemp("ranks"))
-    yield started
-    started.stop()
+    with World(8, "gloo", tmp_path_factory.mktemp("ranks")) as started:
+        yield started
 
 
 def whole_layer(k, n, dtype=torch.float32, device="cpu", seed=0, bias=True, scale=1.0):
@@ -347,8 +353,22 @@ def on_gpu(group):
     training(group, "cuda")
 
 
-def test_gloo_carries_gpu_tensors(world, cuda):
-    world.run(2, on_gpu)
+def test_gloo_carries_gpu_tensors(cuda, tmp_path):
+    with World(2, "gloo", tmp_path, cuda) as pair:
+        pair.run(2, on_gpu)
+
+
+def simulated(group):
+    samebit._native.run_host_tensors_on("sim:sm_90a")
+    try:
+        compare_seeded(group, 200, 40, torch.bfloat16)
+    finally:
+        samebit._native.run_host_tensors_on("cpu")
+
+
+@pytest.mark.slow
+def test_the_gpus_kernels_on_the_simulator(world):
+    world.run(2, simulated)
 
 
 def through_collectives(group, device):
@@ -366,8 +386,5 @@ def through_collectives(group, device):
 
 
 def test_one_rank_of_nccl_or_gloo(device, tmp_path):
-    alone = World(1, "nccl" if device == "cuda" else "gloo", tmp_path)
-    try:
+    with World(1, "nccl" if device == "cuda" else "gloo", tmp_path, device) as alone:
         alone.run(1, through_collectives, device)
-    finally:
-        alone.stop()
