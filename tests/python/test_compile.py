@@ -49,7 +49,9 @@ def block_inputs(rows, device, gradients=True):
 )
 def test_one_graph_serves_every_batch_size(backend, where, request):
     device = request.getfixturevalue("cuda") if where == "cuda" else where
-    compiled = torch.compile(block, backend=backend, fullgraph=True)
+    # Four gradients meet at `hidden`. PyTorch adds them, and inductor would skip the roundings in between.
+    options = {"emulate_precision_casts": True} if backend == "inductor" else None
+    compiled = torch.compile(block, backend=backend, fullgraph=True, options=options)
     traced = block_inputs(200, device)
     torch._dynamo.mark_dynamic(traced[0], 0)
     with_gradients(compiled, traced)
