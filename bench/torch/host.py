@@ -6,10 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 
+import samebit
 import torch
 import torch.nn.functional as F
-
-import samebit
 
 # Few enough that the launch queue never fills, and so the host never waits for the GPU.
 CALLS, ROUNDS = 300, 41

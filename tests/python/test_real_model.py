@@ -113,3 +113,10 @@ def test_the_example_serves_it(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["serve.py", MODEL, *QUESTIONS, "--device=cpu", "--max-new-tokens=12"])
     assert runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))["main"]() == 0
     assert capsys.readouterr().out.count("the same tokens alone") == len(QUESTIONS)
+
+
+@pytest.mark.usefixtures("tokenizer")
+def test_the_readme_shows_the_problem_and_the_cure(capsys):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    exec(readme.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out.split() == ["False", "True"]
