@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ for _name in ("SAMEBIT_MODE", "SAMEBIT_CONTRACTS", "SAMEBIT_TRACE"):
     os.environ.pop(_name, None)
 # PyTorch's idle threads would otherwise spin on the cores that samebit's need.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("helpers")
 
 

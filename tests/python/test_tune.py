@@ -108,7 +108,7 @@ def test_a_warm_call_takes_up_a_new_winner(store, schedules_of):
     # Which schedule wins is up to the machine, so another is declared the winner.
     (file,) = store.glob("tuning/*/*.json")
     record = json.loads(file.read_text())
-    other = next(name for name in record["losers"] if name != tuned.default)
+    other = min(record["losers"], key=lambda name: name == tuned.default)
     record["losers"][tuned.winner] = record["losers"].pop(other)
     file.write_text(json.dumps({**record, "winner": other}))
 
