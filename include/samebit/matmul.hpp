@@ -47,6 +47,8 @@ struct MatmulOptions {
   std::string schedule;  ///< Locks one of `matmul_schedules`; empty is the tuned winner, else the default.
   Stream stream = nullptr;
   std::span<std::byte> workspace;  ///< Device memory that lets `k_pieces` spread over blocks. Never required.
+  /// Your promise that no kernel which may still be running on the stream writes b. Loading b may then start early.
+  bool constant_weights = false;
 };
 
 /// out = alpha * (a @ b) + bias + beta * c, for a [..., M, K], b [..., K, N] and out [..., M, N]. Leading axes

@@ -47,6 +47,7 @@ std::string problem_text(const MatmulSpec& spec) {
   add_if(spec.c.has_value(), "beta", 1);
   add_if(spec.compute != Compute::as_stored, "compute", compute_name(spec.compute));
   add_if(spec.k_pieces != 1, "k_pieces", spec.k_pieces);
+  add_if(spec.constant_weights, "constant_weights", 1);
   return text;
 }
 
@@ -122,17 +123,20 @@ MatmulSettings::MatmulSettings(const Settings& settings, std::string_view contra
               .alpha = settings.real("alpha").value_or(1),
               .beta = settings.real("beta").value_or(0),
               .int_dot = settings.flag("int_dot").value_or(false),
-              .norm_eps = settings.real("eps").value_or(MatmulOptions().norm_eps)} {}
+              .norm_eps = settings.real("eps").value_or(MatmulOptions().norm_eps),
+              .constant_weights = settings.flag("constant_weights").value_or(false)} {}
 
 DType MatmulSettings::output_type(DType a, DType b) const { return out_dtype.value_or(a == b ? a : DType::f32); }
 
 std::span<const ShapeColumn> matmul_keys() {
   using enum ShapeColumn::Kind;
-  static const std::vector<ShapeColumn> keys{
-      {"m", extent},     {"n", extent},     {"k", extent},       {"batch", whole},     {"dtype", word},
-      {"a_dtype", word}, {"b_dtype", word}, {"out_dtype", word}, {"trans_a", flag},    {"trans_b", flag},
-      {"bias", flag},    {"alpha", real},   {"beta", real},      {"compute", word},    {"k_pieces", whole},
-      {"weights", word}, {"int_dot", flag}, {"norm", flag},      {"norm_dtype", word}, {"eps", real}};
+  static const std::vector<ShapeColumn> keys{{"m", extent},        {"n", extent},       {"k", extent},
+                                             {"batch", whole},     {"dtype", word},     {"a_dtype", word},
+                                             {"b_dtype", word},    {"out_dtype", word}, {"trans_a", flag},
+                                             {"trans_b", flag},    {"bias", flag},      {"alpha", real},
+                                             {"beta", real},       {"compute", word},   {"k_pieces", whole},
+                                             {"weights", word},    {"int_dot", flag},   {"norm", flag},
+                                             {"norm_dtype", word}, {"eps", real},       {"constant_weights", flag}};
   return keys;
 }
 
@@ -171,7 +175,8 @@ std::shared_ptr<const Spec> parse_matmul(const Settings& settings, std::string_v
       .k_pieces = shared.options.k_pieces,
       .weights = weights,
       .int_dot = shared.options.int_dot,
-      .norm = has_norm ? std::optional(dtype_setting(settings, "norm_dtype").value_or(a)) : std::nullopt};
+      .norm = has_norm ? std::optional(dtype_setting(settings, "norm_dtype").value_or(a)) : std::nullopt,
+      .constant_weights = shared.options.constant_weights};
   return std::make_shared<Matmul>(spec, shared.options);
 }
 
@@ -200,7 +205,8 @@ TracedSpec traced_matmul(const TracedCall& call, std::string_view contract, bool
                         .k_pieces = traced.options.k_pieces,
                         .weights = problem.packed,
                         .int_dot = traced.options.int_dot,
-                        .norm = problem.norm ? std::optional(problem.norm->dtype) : std::nullopt};
+                        .norm = problem.norm ? std::optional(problem.norm->dtype) : std::nullopt,
+                        .constant_weights = problem.b.is_constant};
   return {std::make_shared<Matmul>(spec, MatmulOptions{.beta = 1}, problem), plan.call_count()};
 }
 

@@ -98,19 +98,21 @@ class Rows {
 }  // namespace
 
 MatmulProblem problem_of(const MatmulCall& call) {
-  return {.batch = call.batch,
-          .m = call.m,
-          .n = call.n,
-          .k = call.k,
-          .a = layout_of(call.a, call.batch, call.m, call.k),
-          .b = call.packed ? OperandLayout{call.a.dtype, Contiguous::along_column}
-                           : layout_of(call.b, call.batch, call.k, call.n),
-          .out = layout_of(call.out, call.batch, call.m, call.n),
-          .bias = call.bias ? std::optional(call.bias->dtype) : std::nullopt,
-          .c = call.c ? std::optional(call.c->dtype) : std::nullopt,
-          .arithmetic = call.arithmetic,
-          .packed = call.packed,
-          .norm = call.norm ? std::optional(layout_of(call.norm->weight, 1, 1, call.k)) : std::nullopt};
+  MatmulProblem problem{.batch = call.batch,
+                        .m = call.m,
+                        .n = call.n,
+                        .k = call.k,
+                        .a = layout_of(call.a, call.batch, call.m, call.k),
+                        .b = call.packed ? OperandLayout{call.a.dtype, Contiguous::along_column}
+                                         : layout_of(call.b, call.batch, call.k, call.n),
+                        .out = layout_of(call.out, call.batch, call.m, call.n),
+                        .bias = call.bias ? std::optional(call.bias->dtype) : std::nullopt,
+                        .c = call.c ? std::optional(call.c->dtype) : std::nullopt,
+                        .arithmetic = call.arithmetic,
+                        .packed = call.packed,
+                        .norm = call.norm ? std::optional(layout_of(call.norm->weight, 1, 1, call.k)) : std::nullopt};
+  problem.b.is_constant = call.constant_b;
+  return problem;
 }
 
 float matmul_epilogue(const MatmulCall& call, float sum, std::int64_t batch, std::int64_t row, std::int64_t col) {

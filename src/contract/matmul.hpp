@@ -44,6 +44,7 @@ struct MatmulCall {
   /// `b.data` then holds the panels of [n, k] weights, for the whole batch. `b` has the type of `a`, and no strides.
   std::optional<WeightFormat> packed;
   std::optional<LeadingNorm> norm;
+  bool constant_b = false;
 };
 
 /// The axis of a matrix whose stride is 1.
@@ -56,7 +57,8 @@ struct OperandLayout {
   /// Up to 16. Above one element's size, it divides the address, the contiguous extent and the other strides, and the
   /// stride between contiguous runs is positive.
   int vector_bytes = 16;
-  bool on_host = false;  ///< Not in the device's own memory: a GPU reaches it over its link.
+  bool on_host = false;      ///< Not in the device's own memory: a GPU reaches it over its link.
+  bool is_constant = false;  ///< The caller says that no launch which may still be running writes it.
 
   bool operator==(const OperandLayout&) const = default;
 };

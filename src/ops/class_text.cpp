@@ -29,8 +29,8 @@ std::vector<std::int64_t> batch_ladder(std::int64_t most) {
 
 std::string layout_text(const OperandLayout& layout) {
   static constexpr std::array<std::string_view, 3> orders{"rows", "columns", "strided"};
-  return fmt::format("{}/{}/{}{}", name_of(layout.dtype), orders.at(static_cast<std::size_t>(layout.contiguous)),
-                     layout.vector_bytes, layout.on_host ? "/host" : "");
+  return fmt::format("{}/{}/{}{}{}", name_of(layout.dtype), orders.at(static_cast<std::size_t>(layout.contiguous)),
+                     layout.vector_bytes, layout.on_host ? "/host" : "", layout.is_constant ? "/constant" : "");
 }
 
 }  // namespace samebit

@@ -73,6 +73,7 @@ CallDescription describe_matmul(const Tensor& a, const RightOperand& b, const Te
     call.settings.push_back({Role::text, "weights_layout", std::to_string(panel_layout_version)});
   }
   if (options.norm_weight) call.settings.push_back(TracedSetting::of_real("eps", options.norm_eps));
+  if (options.constant_weights) call.settings.push_back({Role::request, "constant_weights", "1"});
   // For an empty output nothing is read, and nothing need be there.
   if (!is_empty(out)) {
     const auto unless_empty = [](const Tensor& operand) {
@@ -99,7 +100,8 @@ TracedMatmul::TracedMatmul(const TracedCall& call)
               .k_pieces = arithmetic.k_pieces,
               .alpha = call.setting("alpha").real(),
               .beta = call.setting("beta").real(),
-              .int_dot = call.find_setting("int_dot") != nullptr} {
+              .int_dot = call.find_setting("int_dot") != nullptr,
+              .constant_weights = call.find_setting("constant_weights") != nullptr} {
   if (call.find_tensor("bias") != nullptr) options.bias = call.tensor("bias");
   if (call.find_tensor("c") != nullptr) options.c = call.tensor("c");
   if (call.find_tensor("norm_weight") != nullptr) {

@@ -38,6 +38,7 @@ MatmulPlan::MatmulPlan(const Tensor& a, const RightOperand& b, const Tensor& out
   first_.b = view_of(b);
   first_.b.dtype = b.dtype_beside(a);
   first_.packed = b.packed;
+  first_.constant_b = options.constant_weights;
   if (options.norm_weight) first_.norm = {view_of(*options.norm_weight), options.norm_eps};
   first_.out = view_of(out);
   first_.alpha = options.alpha;

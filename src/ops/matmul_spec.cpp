@@ -33,7 +33,8 @@ MatmulPlan plan_on(ContextOrTarget& where, const MatmulSpec& spec, const MatmulO
                         .alpha = scalars.alpha,
                         .beta = spec.c ? scalars.beta : 0.0F,
                         .int_dot = spec.int_dot,
-                        .norm_eps = scalars.norm_eps};
+                        .norm_eps = scalars.norm_eps,
+                        .constant_weights = spec.constant_weights};
   if (spec.norm) options.norm_weight = Tensor(nullptr, *spec.norm, {spec.k});
   if (spec.bias) options.bias = Tensor(nullptr, *spec.bias, {spec.n});
   if (spec.c) options.c = dense(*spec.c, spec.batch, spec.m, spec.n);

@@ -28,6 +28,7 @@ struct MatmulSpec {
   std::optional<WeightFormat> weights;  ///< b is packed, and the batch shares it. `b` and `trans_b` then mean nothing.
   bool int_dot = false;
   std::optional<DType> norm;  ///< Of a leading RMSNorm's weight.
+  bool constant_weights = false;
 
   bool operator==(const MatmulSpec&) const = default;
 };

@@ -54,6 +54,8 @@ MatmulDesign conv_design(const ConvProduct& product, const MatmulConfig& config,
 }
 
 std::string refusal_of(const MatmulDesign& design, const ConvProduct& product) {
+  if (design.config.early || design.config.once || design.config.parked)
+    return "a convolution goes with no early start, hint or parking";
   const std::string why = refusal_of(design, product_of(product.problem), *design.target);
   return why.empty() && design.config.has_loader() ? refusal_of_boxes(design, product) : why;
 }

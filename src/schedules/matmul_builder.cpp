@@ -25,8 +25,13 @@ class ProductKernel {
     a_ = kernel_.region(design.a.region, design.a.transposed);
     b_ = kernel_.region(design.b.region, design.b.transposed);
     if (design.staging) kernel_.region(*design.staging);
-    ring_ = kernel_.ring("operands", config_.keeps_a() ? std::vector{b_} : std::vector{a_, b_}, loader, math_,
-                         config_.prefetch);
+    if (config_.eager) {
+      weights_ = kernel_.ring("weights", {b_}, kernel_.role("weight_loader", 1), math_);
+      ring_ = kernel_.ring("activations", {a_}, loader, math_);
+    } else {
+      ring_ = kernel_.ring("operands", config_.keeps_a() ? std::vector{b_} : std::vector{a_, b_}, loader, math_,
+                           config_.prefetch);
+    }
     a_.repeats = config_.keeps_a();
     sum_ = accumulator("sum");
   }
@@ -35,6 +40,7 @@ class ProductKernel {
     const auto prepare = [&](ThreadCode& code) {
       config_.keeps_a() ? keep_activations(code) : activations_.prepare(code, *design_.target, Scope::block);
     };
+    if (config_.early) kernel_.start_early([&] { prefetch_b(); });
     if (problem_.norm) kernel_.as_role(math_, [&] { kernel_.per_thread(in_.declared, prepare); });
     if (design_.tree_levels == 0) {
       sum_piece(piece_);
@@ -91,10 +97,14 @@ class ProductKernel {
                      design_.a.rounding, config_.cluster > 1 && config_.n_leads});
   }
 
-  void load_b(const Expr& k, const std::optional<Expr>& end) {
+  void load_b(const Expr& k, const std::optional<Expr>& end, Caching caching) {
     if (!problem_.packed) {
-      return kernel_.add(Copy{b_, GlobalTile{"b", {min(tile_.batch, in_.b_batch - 1), k, tile_.n}, 2, 1, end},
-                              design_.b.engine, design_.b.rounding, config_.cluster > 1 && !config_.n_leads});
+      return kernel_.add(Copy{.to = b_,
+                              .from = GlobalTile{"b", {min(tile_.batch, in_.b_batch - 1), k, tile_.n}, 2, 1, end},
+                              .engine = design_.b.engine,
+                              .rounding = design_.b.rounding,
+                              .multicast = config_.cluster > 1 && !config_.n_leads,
+                              .caching = caching});
     }
     if (!config_.direct) return fill_with_decoded(kernel_, problem_, design_, in_, b_, tile_.n, k, end);
     const int slots = packed_format(*problem_.packed).slots();
@@ -104,6 +114,47 @@ class ProductKernel {
                             .col_axis = 2,
                             .layer_rows = config_.k / panel_depth * slots};
     kernel_.add(Copy{b_, panels, design_.b.engine});
+  }
+
+  /// Memory would idle from the last launch's last load until this one may make its first.
+  void prefetch_b() {
+    if (config_.ahead == 0) return;
+    const Expr first = first_of(piece_);
+    // The blocks that read the same tiles of b take them in turn.
+    const int rows = config_.m * (config_.n_leads ? 1 : config_.cluster);
+    const Expr sharers = max(min(tiles_of(in_.m, rows), config_.band), 1);
+    kernel_.as_role(ring_.producer, [&] {
+      kernel_.loop(
+          "turn", config_.ahead,
+          [&](const Expr& turn) {
+            const Expr k = (turn * sharers + tile_.m / rows % sharers) * config_.k;
+            kernel_.when(less(k, in_.piece_length), [&] { load_b(first + k, std::nullopt, Caching::prefetch); });
+          },
+          true);
+    });
+  }
+
+  /// The mask never binds. It lets interval arithmetic see that the coordinates fit 32 bits.
+  [[nodiscard]] Expr first_of(const Expr& piece) const {
+    return piece * in_.piece_length & static_cast<int>(max_extent - 1);
+  }
+
+  void acquire_operands() {
+    if (weights_) kernel_.add(Acquire{weights_->name, End::consumer});
+    kernel_.add(Acquire{ring_.name, End::consumer});
+  }
+
+  void release_operands() {
+    if (weights_) kernel_.add(Release{weights_->name, End::consumer});
+    kernel_.add(Release{ring_.name, End::consumer});
+  }
+
+  void consume(const KernelBuilder::Body& body) {
+    kernel_.as_role(math_, [&] {
+      acquire_operands();
+      body();
+      release_operands();
+    });
   }
 
   void without_copiers(const KernelBuilder::Body& body) {
@@ -132,12 +183,11 @@ class ProductKernel {
     const auto multiply_slice = [&](const Expr& slice) { kernel_.add(load_slice(slice)); };
     const int slices = config_.k / depth;
     if (config_.family != MatmulFamily::coop || config_.stages > 1 || config_.copiers > 0 || slices == 1) {
-      return kernel_.consume(ring_,
-                             [&] { without_copiers([&] { kernel_.loop("slice", slices, multiply_slice, true); }); });
+      return consume([&] { without_copiers([&] { kernel_.loop("slice", slices, multiply_slice, true); }); });
     }
     // The only stage is released before the last product, which then hides its refilling.
     Mma last;
-    kernel_.consume(ring_, [&] {
+    consume([&] {
       kernel_.loop("slice", slices - 1, multiply_slice, true);
       last = load_slice(slices - 1);
     });
@@ -147,10 +197,10 @@ class ProductKernel {
   /// This step's product is issued before the last one is awaited, so the matrix unit never runs dry.
   void multiply_from_shared(const Expr& step) {
     kernel_.as_role(math_, [&] {
-      kernel_.add(Acquire{ring_.name, End::consumer});
+      acquire_operands();
       kernel_.add(Mma{sum_, rows_tile(step), cols_tile(step), config_.k});
       kernel_.add(MmaWait{1});
-      kernel_.when(less(0, step), [&] { kernel_.add(Release{ring_.name, End::consumer}); });
+      kernel_.when(less(0, step), [&] { release_operands(); });
     });
   }
 
@@ -177,7 +227,7 @@ class ProductKernel {
                                          : Mma{sum_, activations, decoded, block_depth});
       }
     };
-    kernel_.consume(ring_, [&] {
+    consume([&] {
       kernel_.loop("panel", config_.k / panel_depth, multiply_panel, true);
       // ptxas runs every wgmma alone if one with an operand in registers is in flight as a loop turns.
       if (config_.swap) kernel_.add(MmaWait{0});
@@ -188,17 +238,18 @@ class ProductKernel {
   void sum_piece(const Expr& piece) {
     const bool is_asynchronous = design_.tiling.instruction->is_asynchronous();
     const bool is_whole = problem_.arithmetic.k_pieces == 1;
-    // The mask never binds. It lets interval arithmetic see that the coordinates fit 32 bits.
-    const Expr first = piece * in_.piece_length & static_cast<int>(max_extent - 1);
+    const Expr first = !is_whole && config_.has_loader() ? kernel_.define("first_k", first_of(piece)) : first_of(piece);
     const bool may_overrun = !is_whole && !config_.has_loader() && !config_.direct;
     const std::optional<Expr> end = may_overrun ? std::optional(first + in_.piece_length) : std::nullopt;
     kernel_.as_role(math_, [&] { kernel_.fill(sum_, 0); });
     kernel_.loop("step", tiles_of(in_.piece_length, config_.k), [&](const Expr& step) {
       const Expr k = first + step * config_.k;
+      const Caching caching = config_.once ? Caching::last_use : Caching::usual;
       kernel_.produce(ring_, [&] {
         load_a(k, end);
-        load_b(k, end);
+        if (!weights_) load_b(k, end, caching);
       });
+      if (weights_) kernel_.produce(*weights_, [&] { load_b(k, end, caching); });
       if (config_.direct) return multiply_decoded(step, k);
       if (is_asynchronous) return multiply_from_shared(step);
       multiply_from_registers(step);
@@ -206,7 +257,7 @@ class ProductKernel {
     if (!is_asynchronous || config_.direct) return;
     kernel_.as_role(math_, [&] {
       kernel_.add(MmaWait{0});
-      kernel_.add(Release{ring_.name, End::consumer});
+      release_operands();
     });
   }
 
@@ -214,14 +265,39 @@ class ProductKernel {
   /// Nested branches would say the same, but make the compiler keep copies of every level.
   void carry(const Expr& piece) {
     for (int level = 0; level < design_.tree_levels; ++level) {
-      const FragmentTile left = accumulator(fmt::format("left_{}", level));
       const int ones = (2 << level) - 1;
+      if (design_.parked && level + 1 == design_.tree_levels) return carry_through_shared(piece & ones, ones);
+      const FragmentTile left = accumulator(fmt::format("left_{}", level));
       kernel_.when(equal(piece & ones, ones / 2),
                    [&] { kernel_.map(left, {sum_}, [](const Element& element) { return element[0]; }); });
       kernel_.when(equal(piece & ones, ones), [&] {
         kernel_.map(sum_, {left, sum_}, [](const Element& element) { return element[0] + element[1]; });
       });
     }
+  }
+
+  /// Each thread parks its own sums, four side by side.
+  void carry_through_shared(const Expr& bits, int ones) {
+    const SharedTile parked = kernel_.region(*design_.parked);
+    const auto for_each_four = [&](int wanted, const auto& move) {
+      kernel_.when(equal(bits, wanted), [&] {
+        kernel_.per_thread(in_.declared, [&](ThreadCode& code) {
+          code.repeat("four", design_.parked->rows, [&](const Expr& four) {
+            move(code, code.registers_of(sum_), four * 4, code.shared(parked, four, ThreadCode::thread() * 4));
+          });
+          // A staged store's own barriers come between these loads and the next tile's stores.
+          if (wanted != ones || !config_.staged) code.barrier(Scope::warp);
+        });
+      });
+    };
+    for_each_four(ones / 2, [&](ThreadCode& code, const Words& sums, const Expr& first, const SharedRef& place) {
+      code.store(place, DType::f32, {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]});
+    });
+    for_each_four(ones, [&](ThreadCode& code, const Words& sums, const Expr& first, const SharedRef& place) {
+      const Words left = code.registers("parked_left", Type::f32, 4);
+      code.load(left.at(0), place, 16);
+      for (int word = 0; word < 4; ++word) code.set(sums.at(first + word), left[word] + sums[first + word]);
+    });
   }
 
   void sum_pieces_in_turn() {
@@ -267,6 +343,7 @@ class ProductKernel {
   std::string math_;
   SharedTile a_, b_;
   Ring ring_;
+  std::optional<Ring> weights_;
   FragmentTile sum_;
 };
 
@@ -277,7 +354,7 @@ Expr sum_of_pieces(const MatmulInterface& in, const MatmulPlace& at, int first, 
 }
 
 /// Adds the pieces that the first kernel left in the workspace: one output for each thread.
-KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& in) {
+KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& in, bool starts_early) {
   constexpr int warps = 4;
   KernelBuilder kernel("fold");
   const Tiling tiling{find_instruction(MmaUnit::thread, Format::f32), warps, warp_size, warps, 1, 1};
@@ -285,6 +362,7 @@ KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& 
   const Expr n = kernel.tile_axis("first_n", in.n, tiling.cols);
   const Expr batch = kernel.tile_axis("matrix", in.batch, 1);
   kernel.role("adder", warps);
+  if (starts_early) kernel.start_early();
   const FragmentTile result = kernel.fragment("result", DType::f32, LayoutKind::accumulator, tiling);
   kernel.map(result, {}, [&](const Element& element) {
     const MatmulPlace at{batch, m + element.row, n + element.col};
@@ -299,7 +377,7 @@ KernelSchedule fold_kernel(const MatmulProblem& problem, const MatmulInterface& 
 ir::Schedule build_matmul(const MatmulProblem& problem, const MatmulDesign& design) {
   const MatmulInterface in(problem, design.config);
   Schedule schedule{in.declared, {ProductKernel(problem, design, in).build()}};
-  if (design.config.split) schedule.kernels.push_back(fold_kernel(problem, in));
+  if (design.config.split) schedule.kernels.push_back(fold_kernel(problem, in, design.config.early));
   return schedule;
 }
 

@@ -40,11 +40,17 @@ struct MatmulConfig {
   /// The most M and K of a normalised `a` that stays in shared memory; zeros if it is streamed.
   std::array<int, 2> resident{};
   bool interleaved = false;  ///< `fma` only: a thread's columns alternate with its neighbours', and are not in runs.
+  bool early = false;        ///< It starts while the launch before it ends.
+  int ahead = 0;             ///< Steps of b that it brings into the L2 cache meanwhile.
+  bool once = false;         ///< The L2 cache drops b first, since few blocks read each tile of it.
+  bool parked = false;       ///< The sum of the first half of the k_pieces waits in shared memory.
+  bool eager = false;        ///< A second loader fills a ring with a constant b, without waiting for earlier launches.
 
   bool operator==(const MatmulConfig&) const = default;
 
   /// Such blocks are also persistent, so that the loader runs ahead into the next tile.
   [[nodiscard]] bool has_loader() const { return family == MatmulFamily::wgmma || tma; }
+  [[nodiscard]] int loaders() const { return (has_loader() ? 1 : 0) + (eager ? 1 : 0); }
   /// The instruction computes the transposed product.
   [[nodiscard]] bool is_swapped() const { return family == MatmulFamily::skinny || swap; }
   [[nodiscard]] bool is_cooperative() const { return instruction[0] != 0; }

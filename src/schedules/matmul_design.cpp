@@ -119,6 +119,8 @@ std::string refusal_of_fusions(const MatmulDesign& design, const MatmulProblem& 
   if (config.direct && !problem.packed) return "only packed weights are decoded";
   if (config.keeps_a() && !problem.norm) return "only a normalised a stays in shared memory";
   if (!problem.packed && !problem.norm) return "";
+  if (config.early || config.once || config.parked)
+    return "packed weights and a norm go with no early start, hint or parking";
   if (config.prefetch > 1 || config.cluster > 1 || (config.direct && config.copiers > 0)) {
     return "packed weights and a norm go with no prefetching, clusters or copiers";
   }
@@ -198,6 +200,7 @@ std::string missing_features(const MatmulDesign& design, const Target& target) {
   need(config.has_loader() || config.staged, Feature::tensor_copy);
   need(config.has_loader(), Feature::warp_roles);
   need(config.cluster > 1, Feature::clusters);
+  need(config.early, Feature::dependent_launch);
   return missing;
 }
 
@@ -221,6 +224,11 @@ std::string refusal_of_loader(const MatmulDesign& design, const MatmulProblem& p
       return "wgmma needs this operand to be contiguous along K";
     }
   }
+  if (config.eager && !problem.b.is_constant) return "an eager schedule needs a b that the call declares constant";
+  if (config.eager && (design.moves_registers() || config.cluster > 1)) {
+    return "an eager schedule goes with neither a large tile nor a cluster";
+  }
+  if (config.ahead > max_stages) return fmt::format("a block prefetches at most {} steps", max_stages);
   if (problem.k == 0) return "TMA cannot describe an empty operand";
   const int pieces = problem.arithmetic.k_pieces;
   if (pieces > 1 && piece_length(problem.k, pieces) % config.k != 0) {
@@ -273,6 +281,10 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
     b.accesses = ceil_div(config.n * config.k / block_depth, warps() * warp_size);
     own_registers += BlockReader(packed_format(*problem.packed), 0, b.accesses, 1).registers() + 8;
   }
+  if (config.parked) {
+    parked = {"parked_sums", DType::f32, sums_per_thread() / 4, 4 * config.warps() * warp_size};
+    own_shared_bytes += parked->stage_bytes();
+  }
   if (config.is_cooperative())
     staging = {"out_tile", DType::f32, tiling.instruction->m * config.warps(), tiling.instruction->n};
   if (!config.staged) return;
@@ -301,7 +313,8 @@ int MatmulDesign::registers() const {
       (tiling.rows / tiling.warp_rows + tiling.cols / tiling.warp_cols) * depth * size_of(tiling.instruction->operands);
   int operands = config.family == MatmulFamily::wgmma ? 0 : operand_bytes / (4 * warp_size);
   if (config.family == MatmulFamily::fma) operands = (tiling.repeats(Axis::row) + tiling.repeats(Axis::col)) * depth;
-  const int tree = tree_levels == 0 ? 0 : sums_per_thread() * tree_levels + sums_per_thread() / 2;
+  int tree = tree_levels == 0 ? 0 : sums_per_thread() * tree_levels + sums_per_thread() / 2;
+  if (config.parked) tree = sums_per_thread() * (tree_levels - 1);
   // Cooperative products are GLSL's, which keeps one address for all of an operand's accesses.
   const auto route = [&](const OperandRoute& operand) {
     return operand.registers + (config.is_cooperative() ? 0 : 2 * operand.accesses);
@@ -319,13 +332,13 @@ int MatmulDesign::shared_bytes() const {
     return round_up(region.stages * region.stage_bytes(), region.swizzle_bytes != 0 ? 1024 : 128);
   };
   return own_shared_bytes + bytes_of(a.region) + bytes_of(b.region) + (staging ? bytes_of(*staging) : 0) +
-         (config.has_loader() ? config.stages * bytes_per_stage_of_barriers : 0);
+         config.loaders() * config.stages * bytes_per_stage_of_barriers;
 }
 
 int MatmulDesign::stages_within(int bytes) const {
   const int of_a = a.region.stage_bytes();
   const int stage = (config.keeps_a() ? 0 : of_a) + b.region.stage_bytes() +
-                    (config.is_cooperative() ? 0 : bytes_per_stage_of_barriers);
+                    (config.is_cooperative() ? 0 : std::max(config.loaders(), 1) * bytes_per_stage_of_barriers);
   const int fixed = own_shared_bytes + (config.keeps_a() ? of_a + 1024 : 0) +
                     (staging ? staging->stages * staging->stage_bytes() : 0);
   return std::min(max_stages, (bytes - fixed) / stage);
@@ -361,6 +374,7 @@ std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem,
                        name_of(problem.arithmetic.contract), target.name);
   }
   if (config.split && problem.arithmetic.k_pieces == 1) return "there is nothing to split with k_pieces of 1";
+  if (config.parked && problem.arithmetic.k_pieces == 1) return "there is nothing to park with k_pieces of 1";
   std::string why = refusal_of_shape(design);
   if (why.empty()) why = refusal_of_fusions(design, problem);
   if (why.empty() && config.has_loader()) why = refusal_of_loader(design, problem);
@@ -376,7 +390,7 @@ std::string refusal_of(const MatmulDesign& design, const MatmulProblem& problem,
     return fmt::format("it needs {} bytes of shared memory, and {} has {}", design.shared_bytes(), target.name,
                        target.shared_bytes);
   }
-  const int warps = design.warps() + (config.has_loader() ? 1 : 0);
+  const int warps = design.warps() + config.loaders();
   if (warps * warp_size > target.max_threads) {
     return fmt::format("it needs {} threads, and {} allows {}", warps * warp_size, target.name, target.max_threads);
   }

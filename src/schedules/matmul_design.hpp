@@ -29,7 +29,7 @@ struct MatmulDesign {
   const Target* target;
   ir::Tiling tiling;
   OperandRoute a, b;
-  std::optional<ir::Region> staging;
+  std::optional<ir::Region> staging, parked;
   int depth = 0;        ///< Along K, of the operands that are in registers at once.
   int tree_levels = 0;  ///< Partial sums that a block keeps beside the running one.
   bool loads_addends = false;

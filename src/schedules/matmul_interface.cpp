@@ -69,6 +69,7 @@ MatmulInterface::MatmulInterface(const MatmulProblem& problem, const MatmulConfi
   a = declare(declared, matrices("a", problem.a, Use::input, {a_batch, m, k}, 2));
   b = declare(declared, problem.packed ? panels(packed_format(*problem.packed), n, k, config.direct)
                                        : matrices("b", problem.b, Use::input, {b_batch, k, n}, 1));
+  declared.tensors.back().is_constant = config.eager;
   out = declare(declared, matrices("out", problem.out, Use::output, {batch, m, n}, -1));
   // A tensor without axes keeps the place of one that is absent.
   bias = declare(declared, problem.bias ? GlobalTensor{"bias", *problem.bias, Use::input, {n}} : GlobalTensor{"bias"});

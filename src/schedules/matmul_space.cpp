@@ -20,6 +20,38 @@ struct Shape {
   int m, n, warps_m, warps_n;
 };
 
+bool is_dense_by_tma(const MatmulConfig& config, const MatmulProblem& problem) {
+  return config.has_loader() && !problem.packed && !problem.norm;
+}
+
+bool is_one_wave(const MatmulConfig& config, const MatmulProblem& problem, const Target& target) {
+  const std::int64_t tiles = ceil_div<std::int64_t>(problem.m, config.m) * ceil_div<std::int64_t>(problem.n, config.n);
+  return tiles <= target.multiprocessors / std::max<std::int64_t>(problem.batch, 1);
+}
+
+/// The amounts are those that did best on an H100: a block's loads queue behind its own prefetches.
+MatmulConfig started_early(MatmulConfig config, const MatmulProblem& problem, const Target& target) {
+  const MatmulDesign design(problem, config, target);
+  const auto readers = ceil_div<std::int64_t>(problem.m, config.m);
+  const int step_bytes = design.b.region.stage_bytes();
+  config.early = true;
+  // Over several waves a tile's readers drift apart, and the last would find it gone.
+  const bool read_together = readers <= 8 && is_one_wave(config, problem, target);
+  config.once = (readers == 1 || read_together) && (config.cluster == 1 || config.n_leads);
+  config.eager = problem.b.is_constant && problem.m <= 64 && config.cluster == 1 && !design.moves_registers();
+  const int prefetched_bytes = (readers == 1 ? 52 : 16) * 1024;
+  if (!config.eager) config.ahead = std::clamp((prefetched_bytes + step_bytes / 2) / step_bytes, 1, 8);
+  return config;
+}
+
+/// Blocks that share tiles can gain more from running side by side, in squares, than from an early start.
+MatmulConfig started_in_order(MatmulConfig config) {
+  config.early = config.once = config.eager = false;
+  config.ahead = 0;
+  config.band = 4;
+  return config;
+}
+
 class Space {
  public:
   Space(const MatmulProblem& problem, const Target& target) : problem_(problem), target_(target) {}
@@ -48,11 +80,20 @@ class Space {
 
   /// With as many stages as fit, up to `stages`. False if it is refused.
   bool add(MatmulConfig config, int stages, int least_stages = 2) {
+    if (is_dense_by_tma(config, problem_) && target_.has(Feature::dependent_launch)) {
+      config = started_early(config, problem_, target_);
+    }
     config.stages = std::min(stages, MatmulDesign(problem_, config, target_).stages_within(target_.shared_bytes));
     MatmulDesign design(problem_, config, target_);
     if (config.stages < least_stages || !refusal_of(design, problem_, target_).empty()) return false;
     designs_.push_back(std::move(design));
     return true;
+  }
+
+  /// For a tile whose partial sums are too many for the registers.
+  bool add_parked(MatmulConfig config, int stages, int least_stages) {
+    config.parked = config.staged && problem_.arithmetic.k_pieces > 1;
+    return config.parked && add(config, stages, least_stages);
   }
 
   void add_with_splits(MatmulConfig config, int stages, int least_stages = 2) {
@@ -63,7 +104,9 @@ class Space {
     if (pieces > 1 && config.k < 32 && stages == 2) stages = std::max(stages, 3);
     // A staged store always beats a direct one, unless the tile is too narrow to matter.
     config.staged = config.family == wgmma && !config.swap && config.n > 16;
-    if (!add(config, stages, least_stages) && std::exchange(config.staged, false)) add(config, stages, least_stages);
+    if (!add(config, stages, least_stages) && !add_parked(config, stages, least_stages) &&
+        std::exchange(config.staged, false))
+      add(config, stages, least_stages);
     config.staged = false;
     config.split = true;
     // Splitting is for outputs too small to fill the device, and many pieces fill it even with small tiles.
@@ -126,9 +169,10 @@ class Space {
   }
 
   void add_wgmma() {
-    for (const int n : {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256}) {
+    for (const int n : {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256}) {
       add_wgmma_tile({64, n, 4, 1});
       if (n >= 48) add_wgmma_tile({128, n, 8, 1});
+      if (n >= 96) add_wgmma_tile({192, n, 12, 1});
       if (n >= 96) add_wgmma_tile({256, n, 8, 1});
     }
     for (const int m : {8, 16, 32, 64}) {
@@ -279,21 +323,34 @@ std::vector<MatmulDesign> matmul_space(const MatmulProblem& problem, const Targe
 
 std::vector<MatmulConfig> matmul_candidates(const MatmulProblem& problem, const Target& target) {
   constexpr std::size_t most = 40;
-  // A server meets every M. Rounding it up keeps the number of default kernels small.
+  // A server meets every M. Rounding it up keeps the number of default kernels small. Large tiles come in 64 rows, so
+  // their number, and with it that of the waves, stays true.
   MatmulProblem rounded = problem;
-  rounded.m = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(problem.m)));
+  rounded.m = std::min(static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(problem.m))),
+                       round_up<std::int64_t>(problem.m, 64));
   std::vector<std::pair<double, MatmulConfig>> ranked;
+  const auto rank = [&](const MatmulDesign& design) {
+    const Fit fit = is_dense_by_tma(design.config, problem) ? Fit::dense_by_tma : Fit::whole_space;
+    ranked.emplace_back(estimated_seconds(design, rounded, target, fit), design.config);
+  };
   for (const MatmulDesign& design : matmul_space(problem, target)) {
-    ranked.emplace_back(estimated_seconds(design, rounded, target), design.config);
+    rank(design);
+    const MatmulConfig& config = design.config;
+    const bool shares_tiles = config.cluster == 1 && problem.m > std::max(config.m, 64);
+    // Only the first wave keeps its order, but the cache bounds a parked tile in every wave.
+    if (config.early && shares_tiles && (config.parked || is_one_wave(config, problem, target))) {
+      rank({problem, started_in_order(config), target});
+    }
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
 
   // The estimate can be wrong about a whole kind, so each keeps its best few.
   constexpr int least_of_each_kind = 2;
-  std::map<std::tuple<MatmulFamily, bool, bool, bool, bool, bool>, int> taken;
+  std::map<std::tuple<MatmulFamily, bool, bool, bool, bool, bool, int>, int> taken;
   std::vector<MatmulConfig> candidates;
   for (const auto& [seconds, config] : ranked) {
-    int& count = taken[{config.family, config.tma, config.swap, config.split, config.direct, config.keeps_a()}];
+    int& count =
+        taken[{config.family, config.tma, config.swap, config.split, config.direct, config.keeps_a(), config.cluster}];
     if (candidates.size() >= most && count >= least_of_each_kind) continue;
     candidates.push_back(config);
     ++count;

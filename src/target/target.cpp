@@ -15,7 +15,8 @@ constexpr std::uint32_t all_of(Features... features) {
 
 constexpr std::uint32_t ampere =
     all_of(Feature::ieee_reals, Feature::flushing_reals, Feature::async_copy, Feature::warp_matrix);
-constexpr std::uint32_t blackwell = ampere | all_of(Feature::tensor_copy, Feature::warp_roles);
+constexpr std::uint32_t blackwell =
+    ampere | all_of(Feature::tensor_copy, Feature::warp_roles, Feature::dependent_launch);
 constexpr std::uint32_t hopper =
     blackwell | all_of(Feature::warpgroup_matrix, Feature::register_reallocation, Feature::clusters);
 
@@ -64,6 +65,8 @@ std::string_view name_of(Feature feature) {
       return "clusters";
     case Feature::warp_roles:
       return "warp roles";
+    case Feature::dependent_launch:
+      return "dependent launch";
     default:
       break;
   }

@@ -28,7 +28,8 @@ enum class Feature : std::uint32_t {
   nearest_even_mode = 1U << 10,   ///< RoundingModeRTE
   keep_subnormals_mode = 1U << 11,
   flush_subnormals_mode = 1U << 12,
-  f16_packing = 1U << 13,  ///< GLSL's packHalf2x16 rounds as the contracts do.
+  f16_packing = 1U << 13,       ///< GLSL's packHalf2x16 rounds as the contracts do.
+  dependent_launch = 1U << 14,  ///< A kernel may start before the one ahead of it in its stream has ended.
 };
 
 std::string_view name_of(Feature feature);

@@ -55,3 +55,11 @@ def test_the_cpu_has_nothing_to_emit(samebit):
 
 def test_metal_has_no_matrix_contract(samebit):
     assert "fma" in samebit.refusal("emit", PROBLEM, "--target", "metal", "--contract", "mma-hopper")
+
+
+def test_only_constant_weights_are_loaded_before_the_last_launch_ends(samebit):
+    layer = "matmul:m=16,n=4096,k=4096,dtype=bf16,trans_b=1"
+    eager = samebit.json("emit", f"{layer},constant_weights=1", "--target", "sm_90a")["schedule"]
+    assert "-eager" in eager
+    assert "-eager" not in samebit("schedules", layer, "--target", "sm_90a").stdout
+    assert "declares constant" in samebit.refusal("emit", layer, "--target", "sm_90a", "--schedule", eager)

@@ -17,6 +17,8 @@ using test::Site;
 
 constexpr std::string_view specialised = "wgmma-128x128x64-w8x1-s3-staged";
 constexpr std::string_view paired = "wgmma-64x64x64-w4x1-s3-c2";
+constexpr std::string_view early = "wgmma-64x64x64-w4x1-s3-a2-early-once";
+constexpr std::string_view eager = "wgmma-64x64x64-w4x1-s3-early-eager";
 constexpr std::string_view lockstep = "mma-64x64x32-w2x2-s3";
 
 Schedule schedule_named(std::string_view name, int k_pieces = 1) {
@@ -89,7 +91,7 @@ struct Lowered {
 };
 
 TEST(Refused, NotWhileUnbroken) {
-  for (const std::string_view name : {specialised, paired, lockstep}) {
+  for (const std::string_view name : {specialised, paired, lockstep, early, eager}) {
     EXPECT_EQ(verify(schedule_named(name), find_target("sm_90a")).findings.text(), "") << name;
   }
 }
@@ -316,6 +318,20 @@ TEST(Refused, ALoopThatTheVerifierCannotTakeRoundItsRing) {
   Expr& count = written.first<Loop>().count;
   count = count / 1024;
   EXPECT_TRUE(is_refused(written.schedule, malformed, "k"));
+}
+
+TEST(Refused, TouchingMemoryWhileAnEarlierLaunchMayRun) {
+  Lowered stores(early), loads(early), in_a_branch(early), not_constant(eager), never(early);
+  stores.site<AwaitEarlierLaunches>(0).remove();
+  loads.site<AwaitEarlierLaunches>(1).remove();
+  in_a_branch.site<AwaitEarlierLaunches>().op() = {If{equal(builtin(Fn::warp), 0), {{AwaitEarlierLaunches{}}}, {}}};
+  for (GlobalTensor& tensor : not_constant.program.interface.tensors) tensor.is_constant = false;
+  for (int role = 0; role < 2; ++role) never.site<AwaitEarlierLaunches>().remove();
+  EXPECT_TRUE(is_refused(stores.program, missing_fence, "out"));
+  EXPECT_TRUE(is_refused(loads.program, missing_fence, "a"));
+  EXPECT_TRUE(is_refused(in_a_branch.program, missing_fence, "out"));
+  EXPECT_TRUE(is_refused(not_constant.program, missing_fence, "b"));
+  EXPECT_TRUE(is_refused(never.program, missing_fence, early));
 }
 
 TEST(Refused, EveryFindingIsReturned) {

@@ -20,7 +20,7 @@ Changes changes_of(const MatmulConfig& base) {
   MatmulConfig config = base;
   // This stops compiling when a field is added. Give the new one a change below.
   auto& [family, m, n, k, warps_m, warps_n, stages, band, cluster, n_leads, tma, swap, staged, split, half, copiers,
-         instruction, prefetch, direct, resident, interleaved] = config;
+         instruction, prefetch, direct, resident, interleaved, early, ahead, once, parked, eager] = config;
   Changes changes;
   const auto add = [&](const char* name, auto& field, const auto& value) {
     field = value;
@@ -41,15 +41,19 @@ Changes changes_of(const MatmulConfig& base) {
   add("stages", stages, stages + 1);
   add("prefetch", prefetch, prefetch + 1);
   add("copiers", copiers, copiers + 1);
-  for (const auto& [name, field] :
-       std::initializer_list<std::pair<const char*, bool*>>{{"n_leads", &n_leads},
-                                                            {"tma", &tma},
-                                                            {"swap", &swap},
-                                                            {"staged", &staged},
-                                                            {"split", &split},
-                                                            {"half", &half},
-                                                            {"direct", &direct},
-                                                            {"interleaved", &interleaved}}) {
+  add("ahead", ahead, ahead + 1);
+  for (const auto& [name, field] : std::initializer_list<std::pair<const char*, bool*>>{{"n_leads", &n_leads},
+                                                                                        {"tma", &tma},
+                                                                                        {"swap", &swap},
+                                                                                        {"staged", &staged},
+                                                                                        {"split", &split},
+                                                                                        {"half", &half},
+                                                                                        {"direct", &direct},
+                                                                                        {"interleaved", &interleaved},
+                                                                                        {"early", &early},
+                                                                                        {"once", &once},
+                                                                                        {"parked", &parked},
+                                                                                        {"eager", &eager}}) {
     add(name, *field, !*field);
   }
   add("instruction", instruction, std::array{16, 8, 16});
@@ -111,10 +115,18 @@ class ConfigFields : public testing::Test {
 
 TEST_F(ConfigFields, EachChangesTheProgramOrIsRefusedOnEveryTarget) {
   for (const Target& target : all_targets()) {
-    MatmulSpec spec{.m = 64, .n = 64, .k = 256, .a = DType::f16, .b = DType::f16, .trans_b = true, .k_pieces = 2};
+    MatmulSpec spec{.m = 64,
+                    .n = 64,
+                    .k = 256,
+                    .a = DType::f16,
+                    .b = DType::f16,
+                    .trans_b = true,
+                    .k_pieces = 2,
+                    .constant_weights = true};
     for (const std::string_view name :
          {"fma-16x32x8-w1x1-s1", "mma-32x16x32-w1x1-s2", "skinny-8x16x32-w1x1-s2-tma", "wgmma-64x64x32-w4x1-s2",
-          "wgmma-64x64x32-w4x4-s2", "coop-16x16x16-w1x1-s1-i16x16x16", "skinny-16x16x16-w1x1-s1-i16x16x16"}) {
+          "wgmma-64x64x32-w4x4-s2", "wgmma-64x64x32-w4x1-s2-early", "coop-16x16x16-w1x1-s1-i16x16x16",
+          "skinny-16x16x16-w1x1-s1-i16x16x16"}) {
       spec.contract = name.starts_with("fma") ? "fma" : "";
       change_each(parse_matmul_config(name), spec, target);
     }

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <random>
+#include <regex>
 #include <set>
 
 #include "compiler/interp/interpreter.hpp"
@@ -87,7 +88,9 @@ void simulate_random_problems(int count, std::size_t schedules_of_each) {
     const ConvInputs inputs(recipe);
     const ConvProblem problem = problem_of(inputs.call());
     // A caller may also lock any of the matmul's that is not refused.
-    for (auto names : {gpu_conv_schedules(problem, target), gpu_matmul_schedules(product_of(problem), target)}) {
+    std::vector<std::string> of_matmul = gpu_matmul_schedules(product_of(problem), target);
+    for (std::string& name : of_matmul) name = std::regex_replace(name, std::regex("-a[0-9]+|-early|-once"), "");
+    for (auto names : {gpu_conv_schedules(problem, target), of_matmul}) {
       std::erase_if(names, [&](const std::string& name) { return !gpu_conv_refusal(problem, target, name).empty(); });
       std::shuffle(names.begin(), names.end(), random);
       names.resize(std::min(names.size(), schedules_of_each));

@@ -21,6 +21,7 @@ std::vector<Mutation> mutations_of(const ir::Op& op) {
                      },
                      [](const ir::Commit&) -> List { return {{"no commit"}}; },
                      [](const ir::Fence&) -> List { return {{"no fence"}}; },
+                     [](const ir::AwaitEarlierLaunches&) -> List { return {{"no wait for earlier launches"}}; },
                      [](const ir::Advance&) -> List { return {{"a counter that stands still"}}; },
                      [&](const ir::Barrier& kind) -> List {
                        if (kind.scope == ir::Scope::warp) return {{"no warp barrier"}};

@@ -44,6 +44,17 @@ void add_kinds(const Target& target, DType dtype, Format operands, bool with_var
   add(" with bias and c", [&](auto& problem) { problem.bias = problem.c = dtype; });
   add(" in 4 pieces", [](auto& problem) { problem.arithmetic.k_pieces = 4; });
   add(" in 64 pieces", [](auto& problem) { problem.arithmetic.k_pieces = 64; });
+  // Candidates that the space of a large product lacks: eager ones, and those that do not start early.
+  for (const std::int64_t m : {16, 1024}) {
+    MatmulProblem problem = linear(dtype, operands, target);
+    problem.m = m;
+    problem.b.is_constant = true;
+    for (const MatmulConfig& config : matmul_candidates(problem, target)) {
+      if (config.eager || (config.has_loader() && !config.early))
+        shipped.push_back(
+            {std::string(name_of(operands)) + " with constant weights", problem, &target, name_of(config)});
+    }
+  }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
+#include <cmath>
 #include <ctime>
 #include <set>
 
@@ -107,6 +108,14 @@ TEST(Space, OnlyASplitScheduleNeedsAWorkspaceAndItIsNeverTheDefault) {
   EXPECT_EQ(gpu_matmul_workspace_bytes(layer(16, 8), default_gpu_matmul_schedule(layer(16, 8), hopper())), 0);
 }
 
+TEST(Space, TheDefaultFillsItsLastWaveAtAnyM) {
+  for (const std::int64_t m : {1100, 1700, 2300, 3100, 4600}) {
+    const MatmulGrid grid = gpu_matmul_grid(layer(m), hopper(), default_gpu_matmul_schedule(layer(m), hopper()));
+    const double waves = grid.blocks / hopper().multiprocessors;
+    EXPECT_GT(waves / std::ceil(waves), 0.85) << m;
+  }
+}
+
 TEST(Space, EveryProblemHasADefaultThatVerifies) {
   EXPECT_TRUE(rc::check([] {
     const auto below = [](int end) { return *rc::gen::resize(100, rc::gen::inRange(0, end)); };
@@ -132,9 +141,11 @@ TEST(Names, HaveOneSpelling) {
   for (const Shipped& schedule : one_of_each_structure()) {
     EXPECT_EQ(name_of(parse_matmul_config(schedule.name).value_or(MatmulConfig{})), schedule.name);
   }
-  for (const char* name : {"", "mma", "mma-64x64x32-w2x2", "mma-064x64x32-w2x2-s3", "mma-64x64x32-w2x2-s3-b1",
-                           "fma-64x64x32-w2x2-s3-tma", "mma-64x64x0-w2x2-s3", "mma-64x64x99999999999-w2x2-s3",
-                           "wgmma-64x64x64-w4x1-s3-staged-swap", "mma-64x64x32-w2x2-s3 "}) {
+  for (const char* name :
+       {"", "mma", "mma-64x64x32-w2x2", "mma-064x64x32-w2x2-s3", "mma-64x64x32-w2x2-s3-b1", "fma-64x64x32-w2x2-s3-tma",
+        "mma-64x64x0-w2x2-s3", "mma-64x64x99999999999-w2x2-s3", "wgmma-64x64x64-w4x1-s3-staged-swap",
+        "mma-64x64x32-w2x2-s3 ", "wgmma-64x64x64-w4x1-s3-a2", "wgmma-64x64x64-w4x1-s3-eager",
+        "mma-64x64x32-w2x2-s3-once", "wgmma-64x64x64-w4x1-s3-c2-once", "wgmma-64x64x64-w4x1-s3-parked-split"}) {
     EXPECT_EQ(parse_matmul_config(name), std::nullopt) << name;
   }
 }
@@ -154,14 +165,17 @@ TEST(Names, OfFusedSchedulesHaveOneSpelling) {
 TEST(Names, EveryFieldChangesTheKernel) {
   std::set<std::string> bodies;
   const std::vector<std::string> names{
-      "wgmma-64x64x64-w4x1-s3",        "wgmma-128x64x64-w4x1-s3",     "wgmma-64x128x64-w4x1-s3",
-      "wgmma-64x64x128-w4x1-s3",       "wgmma-128x64x64-w8x1-s3",     "wgmma-64x64x64-w4x2-s3",
-      "wgmma-64x64x64-w4x1-s4",        "wgmma-64x64x64-w4x1-s3-b2",   "wgmma-64x64x64-w4x1-s3-c2",
-      "wgmma-64x64x64-w4x1-s3-nfirst", "wgmma-64x64x64-w1x4-s3-swap", "wgmma-64x64x64-w4x1-s3-staged",
-      "wgmma-64x64x64-w4x1-s3-split",  "skinny-64x64x64-w2x2-s3",     "skinny-64x64x64-w2x2-s3-tma",
-      "mma-64x64x64-w2x2-s3"};
+      "wgmma-64x64x64-w4x1-s3",        "wgmma-128x64x64-w4x1-s3",         "wgmma-64x128x64-w4x1-s3",
+      "wgmma-64x64x128-w4x1-s3",       "wgmma-128x64x64-w8x1-s3",         "wgmma-64x64x64-w4x2-s3",
+      "wgmma-64x64x64-w4x1-s4",        "wgmma-64x64x64-w4x1-s3-b2",       "wgmma-64x64x64-w4x1-s3-c2",
+      "wgmma-64x64x64-w4x1-s3-nfirst", "wgmma-64x64x64-w1x4-s3-swap",     "wgmma-64x64x64-w4x1-s3-staged",
+      "wgmma-64x64x64-w4x1-s3-split",  "skinny-64x64x64-w2x2-s3",         "skinny-64x64x64-w2x2-s3-tma",
+      "mma-64x64x64-w2x2-s3",          "wgmma-64x64x64-w4x1-s3-parked",   "wgmma-64x64x64-w4x1-s3-once",
+      "wgmma-64x64x64-w4x1-s3-early",  "wgmma-64x64x64-w4x1-s3-a2-early", "wgmma-64x64x64-w4x1-s3-early-eager"};
+  MatmulProblem problem = layer(64, 2);
+  problem.b.is_constant = true;
   for (const std::string& name : names) {
-    ir::Program program = compile_gpu_matmul(layer(64, 2), hopper(), name).program();
+    ir::Program program = compile_gpu_matmul(problem, hopper(), name).program();
     program.kernels[0].name = "unnamed";
     const Verification verification = verify(std::move(program), hopper());
     if (verification.verified) bodies.insert(emit_source(*verification.verified));
@@ -181,6 +195,9 @@ TEST(Names, ARefusalSaysWhy) {
   EXPECT_THAT(refusal(on_ampere, "wgmma-64x64x64-w4x1-s3", "sm_80"), HasSubstr("sm_80 has no wgmma"));
   EXPECT_THAT(refusal(layer(64), "wgmma-64x64x64-w4x1-s30"), HasSubstr("shared memory"));
   EXPECT_THAT(refusal(layer(64), "wgmma-64x64x64-w4x1-s3-split"), HasSubstr("nothing to split"));
+  EXPECT_THAT(refusal(layer(64), "wgmma-64x64x64-w4x1-s3-parked"), HasSubstr("nothing to park"));
+  EXPECT_THAT(refusal(layer(64), "wgmma-64x64x64-w4x1-s3-early-eager"), HasSubstr("declares constant"));
+  EXPECT_THAT(refusal(on_ampere, "mma-64x64x32-w2x2-s3-early", "sm_80"), HasSubstr("no dependent launch"));
   EXPECT_THAT(refusal(layer(64), "mma-64x64x32-w2x2-s3-c2"), HasSubstr("clusters need TMA"));
   EXPECT_THAT(refusal(layer(64), "fma-64x64x8-w2x2-s2"), HasSubstr("does not compute mma-hopper"));
   EXPECT_TRUE(fails_with(ErrorKind::bad_input, "not the name", [] { compile_gpu_matmul(layer(1), hopper(), "fast"); }));

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ops/matmul_description.hpp"
 #include "ops/observation.hpp"
 #include "support/errors.hpp"
 #include "trace/traced.hpp"
@@ -54,6 +55,14 @@ class Diff : public TraceTest {
 
   static void nudge(Layer& layer) { layer.weights.values[19] = std::nextafter(layer.weights.values[19], 9.0F); }
 };
+
+TEST_F(Diff, DeclaringWeightsConstantIsRecordedAndPartsNothing) {
+  const fs::path declared = chain(tensors, [](Layer& layer) { layer.options.constant_weights = true; });
+  EXPECT_FALSE(diff(chain(tensors), declared).parting);
+  const Traced traced(declared);
+  EXPECT_TRUE(TracedMatmul(traced.calls.at(middle)).options.constant_weights);
+  EXPECT_FALSE(TracedMatmul(traced.calls.at(0)).options.constant_weights);
+}
 
 TEST_F(Diff, EqualRunsAgreeAtAnyLevels) {
   for (const TraceLevel level : {routes, hashes, tensors}) {

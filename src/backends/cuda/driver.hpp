@@ -38,6 +38,7 @@ inline constexpr int pointer_range_bytes = 12;
 inline constexpr unsigned memory_type_host = 1;
 inline constexpr unsigned host_memory_portable_and_mapped = 3;
 inline constexpr int launch_cluster_dimension = 4;
+inline constexpr int launch_programmatic_stream_serialization = 6;
 
 enum class Attribute : int {
   multiprocessors = 16,

@@ -98,7 +98,10 @@ class CudaCode final : public DeviceCode {
   CudaCode(std::shared_ptr<Gpu> gpu, const Verified& verified, const std::string& cubin) : gpu_(std::move(gpu)) {
     Library library = library_of(*gpu_, cubin);
     const OwnWork scope(*gpu_);
-    for (const LaunchPlan& plan : launch_plans(verified)) kernels_.push_back(prepare(library, plan));
+    for (const LaunchPlan& plan : launch_plans(verified)) {
+      kernels_.push_back(prepare(library, plan));
+      kernels_.back().starts_early = verified.program().kernels.at(kernels_.size() - 1).starts_early;
+    }
   }
 
   [[nodiscard]] int resident_blocks(std::size_t kernel) const override { return kernels_.at(kernel).resident_blocks; }
@@ -107,6 +110,7 @@ class CudaCode final : public DeviceCode {
   struct Kernel {
     Function function;
     int resident_blocks;
+    bool starts_early = false;
   };
 
   void enqueue(Route& route, Stream stream) const override {
@@ -119,7 +123,12 @@ class CudaCode final : public DeviceCode {
     }
     for (std::size_t kernel = 0; kernel < launches.size(); ++kernel) {
       Launch& launch = launches[kernel];
-      const LaunchConfig config = config_of(launch.blocks, launch.threads, launch.shared_bytes, stream);
+      LaunchConfig config = config_of(launch.blocks, launch.threads, launch.shared_bytes, stream);
+      LaunchAttribute early{.id = launch_programmatic_stream_serialization, .value = {1}};
+      if (kernels_[kernel].starts_early) {
+        config.attributes = &early;
+        config.attribute_count = 1;
+      }
       void* parameter = launch.parameters.data();
       driver().cuLaunchKernelEx(&config, kernels_[kernel].function, &parameter, nullptr);
     }

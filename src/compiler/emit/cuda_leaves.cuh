@@ -210,6 +210,9 @@ LEAF int cluster_rank() {
 }
 LEAF void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory"); }
 
+LEAF void await_earlier_launches() { asm volatile("griddepcontrol.wait;" : : : "memory"); }
+LEAF void admit_next_launch() { asm volatile("griddepcontrol.launch_dependents;" : : : "memory"); }
+
 template <int Wanted, int AtLaunch>
 LEAF void set_registers() {
   if constexpr (Wanted > AtLaunch) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Wanted));
@@ -286,6 +289,25 @@ LEAF void tensor_load(char* to, char* barrier, const TensorMap& map, int x, int 
           "h"(static_cast<unsigned short>((1 << Blocks) - 1))
         : "memory");
   }
+}
+
+LEAF void last_tensor_load(char* to, char* barrier, const TensorMap& map, int x, int y, int z = 0, int w = 0) {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.bulk.tensor.4d." OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
+               :
+               : "r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w),
+                 "l"(policy)
+               : "memory");
+}
+
+LEAF void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" : : "l"(&map) : "memory"); }
+LEAF void tensor_prefetch(const TensorMap& map, int x, int y, int z = 0, int w = 0) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               :
+               : "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
 }
 
 // The im2col mode: the box's rows are the pixels from (x, y) of an image on, each moved by the tap.

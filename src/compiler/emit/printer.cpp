@@ -63,6 +63,13 @@ std::string_view pick(Enum value, const std::array<std::string_view, 3>& names) 
 
 std::string_view name_of(Queue queue) { return pick(queue, {"copies", "products", "stores"}); }
 
+/// The source, if all that the block does is copy one register array to another.
+std::optional<int> array_copied_by(const Block& block) {
+  const auto* loop = block.size() == 1 ? std::get_if<For>(&block[0].kind) : nullptr;
+  const auto* set = loop != nullptr && loop->body.size() == 1 ? std::get_if<SetRegister>(&loop->body[0].kind) : nullptr;
+  return set != nullptr && set->value->fn == Fn::register_word ? std::optional(set->value->value) : std::nullopt;
+}
+
 }  // namespace
 
 std::pair<std::optional<Expr>, Expr> split_at_base(const Expr& sum) {
@@ -204,8 +211,7 @@ void Printer::print(const Block& block) {
   for (const Op& op : block) std::visit([&](const auto& kind) { print(kind); }, op.kind);
 }
 
-// The compiler does not know that wgmma uses its registers later, and would move accesses across the fence or the wait.
-void Printer::pin_wgmma_registers() {
+std::set<int> Printer::wgmma_arrays() const {
   std::set<int> arrays;
   for_each_op(*section_, [&](const Op& op) {
     const auto* multiply = std::get_if<Multiply>(&op.kind);
@@ -213,7 +219,12 @@ void Printer::pin_wgmma_registers() {
     arrays.insert(multiply->sum.array);
     if (const auto* operand = std::get_if<RegisterRef>(&multiply->a)) arrays.insert(operand->array);
   });
-  for (const int array : arrays) line("pin({});", array_name(array));
+  return arrays;
+}
+
+// The compiler does not know that wgmma uses its registers later, and would move accesses across the fence or the wait.
+void Printer::pin_wgmma_registers() {
+  for (const int array : wgmma_arrays()) line("pin({});", array_name(array));
 }
 
 void Printer::print(const Let& op) {
@@ -235,6 +246,9 @@ void Printer::print(const For& op) {
 void Printer::print(const If& op) {
   const bool is_mere_scope = op.condition.constant() == 1 && op.otherwise.empty();
   append(is_mere_scope ? "{" : fmt::format(fmt::runtime(spellings_.branch), bare(op.condition)));
+  // The compiler would turn the branch into selects, which need registers for both outcomes.
+  if (const std::optional<int> copied = array_copied_by(op.body); copied && wgmma_arrays().contains(*copied))
+    line("  pin({});", array_name(*copied));
   print(op.body);
   if (!op.otherwise.empty()) line("}} else {{");
   print(op.otherwise);
@@ -265,12 +279,26 @@ void Printer::print(const AsyncCopy& op) {
   line("async_copy<{}>({}, {});", op.bytes, address(op.to), address(op.from));
 }
 
+std::vector<Expr> Printer::in_map_order(int map, const std::vector<Expr>& coordinates) const {
+  const auto axes = map_axes(kernel_.tensor_maps[map], interface_.tensors[kernel_.tensor_maps[map].tensor]);
+  std::vector<Expr> ordered;
+  for (std::size_t axis = 0; axis < coordinates.size(); ++axis) ordered.push_back(coordinates[axes.at(axis)]);
+  return ordered;
+}
+
+void Printer::print(const TensorPrefetch& op) {
+  if (op.coordinates.empty()) return line("prefetch_map(p.map_{});", op.map);
+  line("tensor_prefetch(p.map_{}, {});", op.map, list(in_map_order(op.map, op.coordinates)));
+}
+
 void Printer::print(const TensorCopy& op) {
   const TensorMap& map = kernel_.tensor_maps[op.map];
-  const auto axes = map_axes(map, interface_.tensors[map.tensor]);
-  std::vector<Expr> coordinates;
-  for (std::size_t axis = 0; axis < op.coordinates.size(); ++axis) coordinates.push_back(op.coordinates[axes.at(axis)]);
+  std::vector<Expr> coordinates = in_map_order(op.map, op.coordinates);
   if (!op.barrier) return line("tensor_store({}, p.map_{}, {});", address(op.shared), op.map, list(coordinates));
+  if (op.is_last_use && !op.multicast && !map.walk) {
+    return line("last_tensor_load({}, {}, p.map_{}, {});", address(op.shared), barrier(*op.barrier), op.map,
+                list(coordinates));
+  }
   coordinates.insert(coordinates.end(), op.taps.rbegin(), op.taps.rend());
   line("{}_load<{}>({}, {}, p.map_{}, {});", map.walk ? "pixel" : "tensor", op.multicast ? kernel_.work.cluster : 1,
        address(op.shared), barrier(*op.barrier), op.map, list(coordinates));

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <set>
 #include <string>
 #include <utility>
 
@@ -87,6 +88,7 @@ class Printer {
   [[nodiscard]] std::string operand(const MmaOperand& operand) const;
   void print_section(const Block& block);
   void print(const Block& block);
+  [[nodiscard]] std::set<int> wgmma_arrays() const;
   void pin_wgmma_registers();
   void print(const Let& op);
   void print(const Advance& op);
@@ -95,7 +97,11 @@ class Printer {
   void print(const SetRegister& op);
   void print(const LoadMatrices& op);
   void print(const AsyncCopy& op);
+  [[nodiscard]] std::vector<Expr> in_map_order(int map, const std::vector<Expr>& coordinates) const;
   void print(const TensorCopy& op);
+  void print(const TensorPrefetch& op);
+  void print(const AwaitEarlierLaunches& /*op*/) { line("await_earlier_launches();"); }
+  void print(const AdmitNextLaunch& /*op*/) { line("admit_next_launch();"); }
   void print(const Commit& op);
   void print(const Wait& op);
   void print(const Fence& op);

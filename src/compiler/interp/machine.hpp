@@ -118,6 +118,10 @@ class Machine {
   void execute(Warp& warp, const ir::MbarrierInit& op);
   void execute(Warp& warp, const ir::MbarrierArrive& op);
   void execute(Warp& warp, const ir::MbarrierWait& op);
+  // Here a launch begins after the last has ended, and there is no cache.
+  void execute(Warp& /*warp*/, const ir::AwaitEarlierLaunches& /*op*/) {}
+  void execute(Warp& /*warp*/, const ir::AdmitNextLaunch& /*op*/) {}
+  void execute(Warp& /*warp*/, const ir::TensorPrefetch& /*op*/) {}
 
   // evaluate.cpp
   void evaluate(Warp& warp, const ir::Node& node, Lanes& result);

@@ -83,6 +83,11 @@ Expr KernelBuilder::define(std::string name, const Expr& value) {
   return {Fn::variable, value->type, id};
 }
 
+void KernelBuilder::start_early(const Body& prefetches) {
+  kernel_.starts_early = true;
+  kernel_.prefetches = collect(prefetches);
+}
+
 void KernelBuilder::as_role(const std::string& role, const Body& body) { add(AsRole{role, collect(body)}); }
 
 void KernelBuilder::hold(const Ring& ring, End end, const Body& body) {

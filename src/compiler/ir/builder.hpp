@@ -48,6 +48,8 @@ class KernelBuilder {
   void when(
       const Expr& condition, const Body& body, const Body& otherwise = [] {});
   Expr define(std::string name, const Expr& value);
+  /// `prefetches` is for the block's first tile, and runs while earlier launches may still be running.
+  void start_early(const Body& prefetches = [] {});
   void as_role(const std::string& role, const Body& body);
   /// As the ring's producer: acquire, `body`, release.
   void produce(const Ring& ring, const Body& body);

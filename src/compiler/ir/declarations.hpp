@@ -38,6 +38,7 @@ struct GlobalTensor {
   /// What the verifier reads from integers that steer the kernel: a function of the scalars and of Fn::row, the first
   /// coordinate. Without it, it reads 0. Bounds are checked for any contents.
   std::optional<Expr> stand_in;
+  bool is_constant = false;  ///< The caller says that no earlier launch which may still be running writes it.
 
   [[nodiscard]] int vector_width() const {
     return contiguous_axis < 0 ? 1 : std::max(1, vector_bytes / size_of(dtype));

@@ -52,6 +52,7 @@ class ReferenceCollector {
     add(op.shared, is_declared ? kernel_.tensor_maps[op.map].box_bytes() : 0);
     if (op.barrier) add(*op.barrier);
   }
+  void operator()(const TensorPrefetch& op) { add(op.coordinates); }
   void operator()(const Multiply& op) {
     const MmaInstruction& instruction = *op.instruction;
     add(op.sum, op.rows * op.cols * sum_words(instruction));
@@ -148,6 +149,31 @@ References references_of(const Op& op, const Kernel& kernel) {
   ReferenceCollector collector(kernel);
   std::visit(collector, op.kind);
   return std::move(collector.found);
+}
+
+std::optional<int> changing_tensor_of(const Op& op, const Kernel& kernel, const Interface& interface) {
+  std::optional<int> found;
+  const auto note = [&](int id) {
+    if (static_cast<std::size_t>(id) < interface.tensors.size() && !interface.tensors[id].is_constant) found = id;
+  };
+  const auto visit = [&](const Op& each) {
+    if (found) return;
+    const References references = references_of(each, kernel);
+    for (const auto& [ref, bytes] : references.global) note(ref->tensor);
+    for (const Expr& expr : references.expressions) {
+      for_each_node(expr, [&](const Node& node) {
+        if (node.fn == Fn::load) note(node.value);
+      });
+    }
+    if (const auto* copy = std::get_if<TensorCopy>(&each.kind)) note(kernel.tensor_maps.at(copy->map).tensor);
+  };
+  visit(op);
+  if (const auto* loop = std::get_if<For>(&op.kind)) for_each_op(loop->body, visit);
+  if (const auto* branch = std::get_if<If>(&op.kind)) {
+    for_each_op(branch->body, visit);
+    for_each_op(branch->otherwise, visit);
+  }
+  return found;
 }
 
 std::vector<int> registers_used(const Block& block, const Kernel& kernel) {

@@ -126,9 +126,23 @@ struct TensorCopy {
   std::vector<Expr> coordinates;
   SharedRef shared;
   std::optional<MbarrierRef> barrier;
-  bool multicast = false;  ///< To the same place and barrier in every block of the cluster.
-  std::vector<Expr> taps;  ///< Under a walk: what is added to each pixel's height and width.
+  bool multicast = false;    ///< To the same place and barrier in every block of the cluster.
+  std::vector<Expr> taps;    ///< Under a walk: what is added to each pixel's height and width.
+  bool is_last_use = false;  ///< A hint that the L2 cache should drop these bytes first.
 };
+
+/// A hint that brings a box into the L2 cache, or with no coordinates the map itself. That cache is coherent, so it
+/// changes no value, whoever is writing the tensor.
+struct TensorPrefetch {
+  int map = 0;
+  std::vector<Expr> coordinates;
+};
+
+/// Waits until the stream's earlier launches have ended, and their writes can be seen.
+struct AwaitEarlierLaunches {};
+
+/// A hint that the stream's next launch may start, once every block has given it or ended.
+struct AdmitNextLaunch {};
 
 /// rows x cols instructions, whose operands follow each other in their registers. An asynchronous instruction covers
 /// all its cols in one issue, on Queue::products.
@@ -189,7 +203,8 @@ struct MbarrierWait {
 
 struct Op {
   std::variant<Let, Advance, For, If, SetRegister, Load, Store, LoadMatrices, MoveMatrix, AsyncCopy, TensorCopy,
-               Multiply, Commit, Wait, Fence, Barrier, MbarrierInit, MbarrierArrive, MbarrierWait>
+               TensorPrefetch, Multiply, Commit, Wait, Fence, Barrier, MbarrierInit, MbarrierArrive, MbarrierWait,
+               AwaitEarlierLaunches, AdmitNextLaunch>
       kind;
 };
 
@@ -243,6 +258,7 @@ struct Kernel {
   std::string name;
   WorkMap work;
   int blocks_per_multiprocessor = 1;
+  bool starts_early = false;  ///< It may begin while earlier launches of its stream are running.
   std::vector<Role> roles;
   std::vector<Region> regions;
   std::vector<Mbarrier> barriers;
@@ -303,6 +319,9 @@ struct References {
 };
 
 References references_of(const Op& op, const Kernel& kernel);
+
+/// A tensor that the op, or one nested in it, reads or writes and that is not constant.
+std::optional<int> changing_tensor_of(const Op& op, const Kernel& kernel, const Interface& interface);
 
 /// The ids of the register arrays that a block uses, ascending.
 std::vector<int> registers_used(const Block& block, const Kernel& kernel);

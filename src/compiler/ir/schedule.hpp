@@ -108,6 +108,12 @@ enum class Engine : std::uint8_t {
   tensor_copy,  ///< TMA
 };
 
+enum class Caching : std::uint8_t {
+  usual,
+  last_use,  ///< The L2 cache drops the tile first.
+  prefetch,  ///< The tile comes no further than the L2 cache, and the region only gives its shape.
+};
+
 /// A copy into shared memory fills a whole stage. Otherwise the fragment gives the shape.
 struct Copy {
   Tile to, from;
@@ -119,6 +125,7 @@ struct Copy {
   std::string staging;
   /// What each element of an opaque fragment becomes on its way out. It may use Fn::row, Fn::col and operand 0.
   std::optional<Expr> value;
+  Caching caching = Caching::usual;  ///< Of a load by TMA.
 };
 
 /// sum += a * b^T over `depth` columns, in ascending order. An asynchronous instruction is only issued.
@@ -182,6 +189,9 @@ struct KernelSchedule {
   std::vector<Fragment> fragments;
   std::vector<std::string> variables;
   Statements body;  ///< For one tile.
+  /// It may begin while earlier launches are running. A role waits for them, unless all that it touches is constant.
+  bool starts_early = false;
+  Statements prefetches;  ///< For a block's first tile, before that wait.
 };
 
 /// Kernels that run one after another on the same arguments.

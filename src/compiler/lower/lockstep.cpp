@@ -33,7 +33,10 @@ class Lockstep : public PipelineLowering {
  public:
   using PipelineLowering::PipelineLowering;
 
-  void lower_kernel() override { context_.kernel.role_bodies.push_back(lower_role(context_.source.roles[0])); }
+  void lower_kernel() override {
+    context_.kernel.role_bodies.push_back(lower_role(context_.source.roles[0]));
+    start_early();
+  }
 
  private:
   // The loop's own barriers do the work of acquiring and releasing.

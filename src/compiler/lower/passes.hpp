@@ -24,7 +24,10 @@ void place_kernel(const Placement& placement, Interface& views, KernelSchedule& 
 Interface placed_interface(const Placement& placement, const Interface& views);
 
 /// Wraps one tile's ops in the code that finds the block's tiles.
-void lower_work_map(LoweringContext& context, Block tile);
+void lower_work_map(LoweringContext& context, Block tile, bool is_first_only = false);
+
+/// Lets a lowered kernel begin before earlier launches have ended. Each role runs its `prefetches`, and then waits.
+void lower_early_start(LoweringContext& context, std::vector<Block> prefetches);
 
 /// Walks the statements once for each role. A subclass says what becomes of the pipelines.
 class PipelineLowering {
@@ -41,6 +44,8 @@ class PipelineLowering {
 
   /// The role's share of the body, with its work map; empty if it has none.
   Block lower_role(const Role& role);
+  /// Does nothing unless the kernel starts early. It comes after the roles.
+  void start_early();
   void lower(const Statements& statements);
 
   LoweringContext& context_;

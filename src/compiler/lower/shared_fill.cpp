@@ -60,7 +60,7 @@ void fill_by_tensor_copy(LoweringContext& context, const SharedView& to, const G
   const bool rounds = copy.rounding == Format::tf32 && region.dtype == DType::f32;
   require_plain_bytes(to, from, rounds ? Format::f32 : copy.rounding, "TMA");
   const std::optional<MbarrierRef> barrier = context.regions[to.id].filled;
-  if (!barrier)
+  if (!barrier && copy.caching != Caching::prefetch)
     refuse(Fault::malformed, region.name, "only the producer of a ring between two roles can fill it by TMA");
   if (from.tile.col_end) refuse(Fault::operand_mismatch, region.name, "TMA stops only at the end of a tensor");
 
@@ -83,7 +83,9 @@ void fill_by_tensor_copy(LoweringContext& context, const SharedView& to, const G
         const Position<Expr> corner =
             oriented(to.inner_axis(), (first_box + box) * box_rows, panel * region.panel_cols());
         const TensorCopy source = from.box_at(corner);
-        context.emit(TensorCopy{map, source.coordinates, to.before_swizzle(corner), barrier, shares > 1, source.taps});
+        if (copy.caching == Caching::prefetch) return context.emit(TensorPrefetch{map, source.coordinates});
+        context.emit(TensorCopy{map, source.coordinates, to.before_swizzle(corner), barrier, shares > 1, source.taps,
+                                copy.caching == Caching::last_use});
       });
     });
   });
@@ -178,6 +180,7 @@ int tensor_map_for(LoweringContext& context, const GlobalView& global, const Sha
 void lower_shared_fill(LoweringContext& context, const SharedView& to, const GlobalView& from, const Copy& copy) {
   if (copy.engine == Engine::tensor_copy) return fill_by_tensor_copy(context, to, from, copy);
   if (copy.multicast) refuse(Fault::malformed, to.region.name, "only TMA can multicast");
+  if (copy.caching != Caching::usual) refuse(Fault::malformed, to.region.name, "only TMA takes hints for the cache");
   if (context.regions[to.id].filled)
     refuse(Fault::malformed, to.region.name, "a ring between two roles is filled by TMA");
   if (copy.engine == Engine::async_copy) return fill_by_async_copy(context, to, from, copy);

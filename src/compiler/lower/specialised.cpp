@@ -23,6 +23,28 @@ bool multicasts_into(const Statements& statements, const Ring& ring) {
   });
 }
 
+bool is_warp_barrier(const Op& op) {
+  const auto* barrier = std::get_if<Barrier>(&op.kind);
+  return barrier != nullptr && barrier->scope == Scope::warp;
+}
+
+bool only_releases(const Op& op) {
+  const auto* branch = std::get_if<If>(&op.kind);
+  if (branch != nullptr) return branch->otherwise.empty() && std::ranges::all_of(branch->body, only_releases);
+  return std::holds_alternative<MbarrierArrive>(op.kind) || std::holds_alternative<Advance>(op.kind);
+}
+
+/// Rings that are released one after another need one barrier before them all.
+void drop_repeated_barriers(Block& block) {
+  bool is_synchronised = false;
+  for (auto op = block.begin(); op != block.end();) {
+    if (auto* loop = std::get_if<For>(&op->kind)) drop_repeated_barriers(loop->body);
+    const bool is_repeated = is_synchronised && is_warp_barrier(*op);
+    is_synchronised = is_warp_barrier(*op) || (is_synchronised && only_releases(*op));
+    op = is_repeated ? block.erase(op) : op + 1;
+  }
+}
+
 class Specialised : public PipelineLowering {
  public:
   using PipelineLowering::PipelineLowering;
@@ -41,6 +63,7 @@ class Specialised : public PipelineLowering {
     for (const Role& role : context_.source.roles) kernel.role_bodies.push_back(lower_one_role(role));
     // A block's barriers must outlive its peers' arrivals on them.
     if (everyone == Scope::cluster) kernel.epilogue = {{Barrier{everyone}}};
+    start_early();
   }
 
  private:
@@ -77,6 +100,7 @@ class Specialised : public PipelineLowering {
       produces |= state.ring->producer == role.name;
     }
     Block body = lower_role(role);
+    drop_repeated_barriers(body);
     // One warp drives TMA. A producer has more only to give their registers away.
     if (produces && role.warps > 1 && !body.empty()) return {{If{equal(builtin(Fn::warp), 0), std::move(body), {}}}};
     return body;

@@ -17,6 +17,12 @@ bool synchronizes(const Statements& statements) {
   });
 }
 
+bool divides_by_variable(const Expr& expr) {
+  bool found = false;
+  for_each_node(expr, [&](const Node& node) { found |= node.fn == Fn::divide && !node.args[1].constant(); });
+  return found;
+}
+
 }  // namespace
 
 Block PipelineLowering::lower_role(const Role& role) {
@@ -34,6 +40,23 @@ Block PipelineLowering::lower_role(const Role& role) {
   });
 }
 
+void PipelineLowering::start_early() {
+  if (!context_.source.starts_early) return;
+  std::vector<Block> prefetches;
+  for (const Role& role : context_.source.roles) {
+    context_.role = &role;
+    in_role_ = context_.source.roles.size() == 1;
+    // A prefetch takes only its shape from a region, so any stage will do.
+    context_.regions.assign(context_.source.regions.size(), {.stage = 0});
+    Block tile = context_.collect([&] { lower(context_.source.prefetches); });
+    prefetches.push_back(context_.collect([&] {
+      if (tile.empty()) return;
+      context_.when(equal(builtin(Fn::warp), 0), [&] { lower_work_map(context_, std::move(tile), true); });
+    }));
+  }
+  lower_early_start(context_, std::move(prefetches));
+}
+
 void PipelineLowering::lower(const Statements& statements) {
   for (const Statement& statement : statements) context_.attempt([&] { lower(statement); });
 }
@@ -48,7 +71,10 @@ void PipelineLowering::loop(const Loop& statement) {
   ++loop_depth_;
   Block body = context_.collect([&] { lower(statement.body); });
   --loop_depth_;
-  if (!body.empty()) context_.emit(For{statement.variable, 0, statement.count, 1, statement.unrolled, std::move(body)});
+  if (body.empty()) return;
+  // NVRTC reads the scalars again after each barrier, so it would divide again in every trip.
+  const Expr count = divides_by_variable(statement.count) ? context_.let("trips", statement.count) : statement.count;
+  context_.emit(For{statement.variable, 0, count, 1, statement.unrolled, std::move(body)});
 }
 
 void PipelineLowering::lower(const Statement& statement) {

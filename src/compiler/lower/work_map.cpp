@@ -29,7 +29,7 @@ void locate_tile(LoweringContext& context, const std::vector<Expr>& counts, cons
 
 }  // namespace
 
-void lower_work_map(LoweringContext& context, Block tile) {
+void lower_work_map(LoweringContext& context, Block tile, bool is_first_only) {
   const WorkMap& work = context.source.work;
   std::vector<Expr> counts;
   Expr total = 1;
@@ -42,7 +42,7 @@ void lower_work_map(LoweringContext& context, Block tile) {
     context.emit_all(std::move(tile));
   };
   const Expr first = builtin(Fn::block) / work.cluster;
-  if (!work.persistent) return run_tile(first);
+  if (!work.persistent || is_first_only) return run_tile(first);
   const int unit = context.new_variable("unit");
   context.emit(For{unit, first, total, builtin(Fn::blocks) / work.cluster, false,
                    context.collect([&] { run_tile(variable(unit)); })});

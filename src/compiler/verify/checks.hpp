@@ -23,6 +23,9 @@ void check_resources(const Kernel& kernel, const Target& target, Findings& findi
 /// Regions, tensor maps and operands fit their instructions, and instructions fit the contract.
 void check_operands(const Interface& interface, const Kernel& kernel, const Target& target, Findings& findings);
 
+/// A kernel that starts early touches only constant tensors until it has waited for the launches before it.
+void check_early_start(const Interface& interface, const Kernel& kernel, Findings& findings);
+
 /// Nothing depends on which lane holds which element of an opaque matrix.
 void check_opacity(const Kernel& kernel, Findings& findings);
 

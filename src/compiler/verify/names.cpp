@@ -99,31 +99,36 @@ class NameCheck {
       check_tensor(ref->tensor, ref->coordinates.size());
       check_tensor(ref->tensor, ref->ends.size());
     }
-    std::visit(Overloaded{[&](const Let& let) { bind(let.variable, let.modulus); },
-                          [&](const Advance& advance) {
-                            const Binding* counter = binding_of(advance.variable);
-                            if (counter != nullptr && (counter->modulus != advance.modulus || advance.modulus < 1)) {
-                              findings_.add(Fault::stage_out_of_range, kernel_.variables[advance.variable],
-                                            "it wraps at {}, and was declared to at {}", advance.modulus,
-                                            counter->modulus);
-                            }
-                          },
-                          [&](const For& loop) {
-                            const std::size_t outer = scope_.size();
-                            bind(loop.variable, 0);
-                            check(loop.body);
-                            scope_.resize(outer);
-                          },
-                          [&](const If& branch) {
-                            check(branch.body);
-                            check(branch.otherwise);
-                          },
-                          [&](const TensorCopy& copy) {
-                            if (!is_declared(copy.map, kernel_.tensor_maps, "tensor map")) return;
-                            check_tensor(kernel_.tensor_maps[copy.map].tensor, copy.coordinates.size());
-                          },
-                          [](const auto&) {}},
-               op.kind);
+    std::visit(
+        Overloaded{[&](const Let& let) { bind(let.variable, let.modulus); },
+                   [&](const Advance& advance) {
+                     const Binding* counter = binding_of(advance.variable);
+                     if (counter != nullptr && (counter->modulus != advance.modulus || advance.modulus < 1)) {
+                       findings_.add(Fault::stage_out_of_range, kernel_.variables[advance.variable],
+                                     "it wraps at {}, and was declared to at {}", advance.modulus, counter->modulus);
+                     }
+                   },
+                   [&](const For& loop) {
+                     const std::size_t outer = scope_.size();
+                     bind(loop.variable, 0);
+                     check(loop.body);
+                     scope_.resize(outer);
+                   },
+                   [&](const If& branch) {
+                     check(branch.body);
+                     check(branch.otherwise);
+                   },
+                   [&](const TensorCopy& copy) {
+                     if (!is_declared(copy.map, kernel_.tensor_maps, "tensor map")) return;
+                     check_tensor(kernel_.tensor_maps[copy.map].tensor, copy.coordinates.size());
+                   },
+                   [&](const TensorPrefetch& prefetch) {
+                     if (!is_declared(prefetch.map, kernel_.tensor_maps, "tensor map") || prefetch.coordinates.empty())
+                       return;
+                     check_tensor(kernel_.tensor_maps[prefetch.map].tensor, prefetch.coordinates.size());
+                   },
+                   [](const auto&) {}},
+        op.kind);
   }
 
   void check(const Block& block) {

@@ -51,6 +51,12 @@ class OperandCheck {
     }
   }
 
+  void operator()(const TensorPrefetch& op) {
+    const TensorMap& map = kernel_.tensor_maps[op.map];
+    if (map.walk && !op.coordinates.empty())
+      findings_.add(Fault::operand_mismatch, interface_.tensors[map.tensor].name, "TMA prefetches no walk");
+  }
+
   void operator()(const TensorCopy& op) {
     const TensorMap& map = kernel_.tensor_maps[op.map];
     const GlobalTensor& tensor = interface_.tensors[map.tensor];

@@ -17,6 +17,9 @@ Feature feature_of(const Op& op) {
   return std::visit(Overloaded{[](const AsyncCopy&) { return Feature::async_copy; },
                                [](const LoadMatrices&) { return Feature::warp_matrix; },
                                [](const TensorCopy&) { return Feature::tensor_copy; },
+                               [](const TensorPrefetch&) { return Feature::tensor_copy; },
+                               [](const AwaitEarlierLaunches&) { return Feature::dependent_launch; },
+                               [](const AdmitNextLaunch&) { return Feature::dependent_launch; },
                                [](const MbarrierInit&) { return Feature::tensor_copy; },
                                [](const Barrier& barrier) {
                                  return barrier.scope == Scope::role ? Feature::warp_roles : Feature::none;

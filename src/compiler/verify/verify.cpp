@@ -33,6 +33,7 @@ struct Verifier {
         findings.add(finding.fault, finding.subject, "{}", finding.detail);
       if (!unnamed.empty()) continue;
       ir::check_operands(program.interface, kernel, target, findings);
+      ir::check_early_start(program.interface, kernel, findings);
       ir::check_opacity(kernel, findings);
       ir::check_bounds(program.interface, kernel, findings);
     }
