@@ -9,31 +9,25 @@
 
 #include "contract/matmul.hpp"
 #include "ops/context.hpp"
-
-struct cublasContext;
+#include "vendor.hpp"
 
 namespace samebit::bench {
-
-/// x[M,K] @ w[N,K].T
-struct Cell {
-  std::int64_t m, n, k;
-};
 
 /// One of our schedules by name, or else cuBLAS.
 using Contestant = std::optional<std::string>;
 inline const Contestant cublas;
 
-/// The memory that all cells share, filled once with normally distributed values, and the means to run on it.
-/// cuBLAS runs on cuda:0, with a copy of its own if `device` is another way to reach that GPU.
+/// The memory that all cells of one format share, filled once with normally distributed values, and the means to run on
+/// it. cuBLAS runs on cuda:0, with a copy of its own if `device` is another way to reach that GPU.
 class Arena {
  public:
-  Arena(const Device& device, Format format, const std::vector<Cell>& cells);
+  Arena(const Device& device, const std::vector<Cell>& cells);
 
   [[nodiscard]] Context& context() const { return context_of(device_); }
   [[nodiscard]] Format format() const { return format_; }
   [[nodiscard]] MatmulProblem problem(const Cell& cell) const;
 
-  /// How many sets of weights make up 300 MB, so that none is in the cache when its turn comes again.
+  /// How many sets of weights take turns, so that none is in the cache when its turn comes again.
   [[nodiscard]] int weight_copies(const Cell& cell) const;
 
   /// Times `launches` products as one graph. Each takes the next set of weights.
@@ -48,7 +42,7 @@ class Arena {
  private:
   struct Side {
     Backend& backend;
-    Buffer x, weights, out;
+    Buffer x, weights, bias, out, workspace;
   };
 
   [[nodiscard]] std::shared_ptr<Side> make_side(Backend& backend, const std::vector<Cell>& cells) const;
@@ -56,13 +50,13 @@ class Arena {
   [[nodiscard]] std::size_t bytes(std::int64_t rows, std::int64_t cols) const { return rows * cols * size_of(format_); }
   [[nodiscard]] std::size_t weight_stride(const Cell& cell) const;
   Buffer random_buffer(Backend& backend, std::size_t size, std::uint32_t seed) const;
+  [[nodiscard]] static std::size_t workspace_bytes(const Cell& cell);
   void enqueue(const Cell& cell, const Contestant& contestant, int launches, Stream stream);
 
   Device device_;
   Format format_;
   std::shared_ptr<Side> ours_, theirs_;
-  Buffer cublas_workspace_;
-  std::shared_ptr<cublasContext> cublas_;
+  Vendor vendor_;
 };
 
 }  // namespace samebit::bench

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
@@ -28,6 +30,24 @@ std::vector<std::string> schedules_of(Arena& arena, const Cell& cell, const Sele
   return names;
 }
 
+Cell unsplit(Cell cell) {
+  cell.k_pieces = 1;
+  return cell;
+}
+
+/// The default if there is no budget.
+TuneResult tuned(Arena& arena, const Cell& cell, double budget_seconds) {
+  const MatmulProblem problem = arena.problem(cell);
+  if (budget_seconds == 0) return {.winner = arena.context().kernels().default_schedule(problem)};
+  TuneOptions options = tune_options(Effort::highest, budget_seconds);
+  options.retune = true;
+  return tune_matmul(arena.context(), problem, options);
+}
+
+Contestant peer_of(Arena& arena, const Cell& cell, double budget_seconds) {
+  return cell.peer == Peer::unsplit ? tuned(arena, unsplit(cell), budget_seconds).winner : cublas;
+}
+
 /// Whole rounds over the weights that take cuBLAS about `seconds`.
 int launches_for(Arena& arena, const Cell& cell, double seconds) {
   const int copies = arena.weight_copies(cell);
@@ -35,13 +55,14 @@ int launches_for(Arena& arena, const Cell& cell, double seconds) {
   return copies * static_cast<int>(std::ceil(seconds / std::min(round(), round())));
 }
 
-/// The median seconds of one launch of each. Their order alternates, so that a drifting clock favours none.
+/// The median seconds of one launch of each, the peer first. Their order alternates, so that a drifting clock favours
+/// none.
 std::vector<double> race(Arena& arena, const Cell& cell, const std::vector<Contestant>& contestants, int samples,
                          double sample_seconds) {
   const int launches = launches_for(arena, cell, sample_seconds);
   std::vector<Stopwatch> stopwatches;
   for (const Contestant& contestant : contestants) {
-    stopwatches.push_back(arena.stopwatch(cell, contestant, launches));
+    stopwatches.push_back(arena.stopwatch(stopwatches.empty() ? unsplit(cell) : cell, contestant, launches));
     stopwatches.back()();
   }
   std::vector<std::vector<double>> times(contestants.size());
@@ -89,10 +110,15 @@ void compare_with_cublas(Arena& arena, const Bytes& ours, CellResult& result) {
 
 void compile_ahead(Arena& arena, const std::vector<Cell>& cells, const Selection& selection) {
   std::vector<std::pair<MatmulProblem, std::string>> first_uses, repeats;
+  std::set<std::tuple<std::string, bool, bool, bool, int>> seen;
+  std::vector<Cell> all = cells;
   for (const Cell& cell : cells) {
+    if (cell.peer == Peer::unsplit) all.push_back(unsplit(cell));
+  }
+  for (const Cell& cell : all) {
     for (const std::string& name : schedules_of(arena, cell, selection)) {
-      const bool seen = std::ranges::any_of(first_uses, [&](const auto& use) { return use.second == name; });
-      (seen ? repeats : first_uses).emplace_back(arena.problem(cell), name);
+      const bool is_new = seen.emplace(name, cell.trans_a, cell.trans_b, cell.has_bias, cell.k_pieces).second;
+      (is_new ? first_uses : repeats).emplace_back(arena.problem(cell), name);
     }
   }
   // Repeats mostly share a kernel with the first use, and would keep a core waiting for it.
@@ -108,16 +134,9 @@ void compile_ahead(Arena& arena, const std::vector<Cell>& cells, const Selection
 }
 
 CellResult contest(Arena& arena, const Cell& cell, double budget_seconds) {
-  const MatmulProblem problem = arena.problem(cell);
-  CellResult result{.cell = cell, .untuned = {arena.context().kernels().default_schedule(problem)}};
-  result.best = result.untuned;
-  if (budget_seconds > 0) {
-    TuneOptions options = tune_options(Effort::highest, budget_seconds);
-    options.retune = true;
-    const TuneResult tuned = tune_matmul(arena.context(), problem, options);
-    result.best.schedule = tuned.winner;
-    result.faults = tuned.warnings;
-  }
+  const TuneResult search = tuned(arena, cell, budget_seconds);
+  CellResult result{
+      .cell = cell, .untuned = {tuned(arena, cell, 0).winner}, .best = {search.winner}, .faults = search.warnings};
   const Bytes ours = arena.output(cell, result.untuned.schedule);
   compare_with_reference(arena, result);
   if (!same(ours, arena.output(cell, result.best.schedule))) {
@@ -126,8 +145,8 @@ CellResult contest(Arena& arena, const Cell& cell, double budget_seconds) {
   compare_with_cublas(arena, ours, result);
 
   const std::vector<double> seconds =
-      race(arena, cell, {cublas, result.untuned.schedule, result.best.schedule}, 9, 4e-3);
-  result.cublas_seconds = seconds[0];
+      race(arena, cell, {peer_of(arena, cell, budget_seconds), result.untuned.schedule, result.best.schedule}, 9, 4e-3);
+  result.peer_seconds = seconds[0];
   result.untuned.seconds = seconds[1];
   result.best.seconds = seconds[2];
   return result;
@@ -141,7 +160,7 @@ CellResult sweep(Arena& arena, const Cell& cell, const Selection& selection) {
   compare_with_reference(arena, result);
   compare_with_cublas(arena, ours, result);
 
-  std::vector<Contestant> contestants{cublas, names.front()};
+  std::vector<Contestant> contestants{peer_of(arena, cell, 0), names.front()};
   for (const std::string& name : std::span(names).subspan(1)) {
     try {
       if (!same(ours, arena.output(cell, name, compared_bytes)))
@@ -152,7 +171,7 @@ CellResult sweep(Arena& arena, const Cell& cell, const Selection& selection) {
     }
   }
   const std::vector<double> seconds = race(arena, cell, contestants, 3, 5e-4);
-  result.cublas_seconds = seconds[0];
+  result.peer_seconds = seconds[0];
   for (std::size_t i = 1; i < contestants.size(); ++i) result.swept.push_back({*contestants[i], seconds[i]});
   result.untuned = result.swept.front();
   std::ranges::sort(result.swept, {}, &Timing::seconds);

@@ -14,7 +14,7 @@ struct Timing {
 
 struct CellResult {
   Cell cell;
-  double cublas_seconds = 0;
+  double peer_seconds = 0;
   Timing untuned;
   Timing best;                ///< The tuner's pick, or the fastest of a sweep.
   std::vector<Timing> swept;  ///< Fastest first.
@@ -31,10 +31,10 @@ struct Selection {
 /// Compiles on all cores ahead of the timings. Failures are left to show again when the schedule is used.
 void compile_ahead(Arena& arena, const std::vector<Cell>& cells, const Selection& selection);
 
-/// cuBLAS against our default and our tuned schedule. A budget of 0 skips tuning.
+/// The cell's peer against our default and our tuned schedule. A budget of 0 skips tuning.
 CellResult contest(Arena& arena, const Cell& cell, double budget_seconds);
 
-/// cuBLAS against the selected schedules, in a few short samples.
+/// The cell's peer against the selected schedules, in a few short samples.
 CellResult sweep(Arena& arena, const Cell& cell, const Selection& selection);
 
 }  // namespace samebit::bench

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <cstdio>
+#include <utility>
 
 #include "base/error.hpp"
 #include "report.hpp"
@@ -13,6 +14,9 @@ struct Options {
   // Llama-3-8B's linear layers, from one token to a long prefill.
   std::vector<std::int64_t> rows{1, 16, 64, 256, 1024, 8192};
   std::vector<std::string> weights{"6144x4096", "4096x4096", "28672x4096", "4096x14336", "1024x4096"};
+  std::string cells = "grid";
+  int k_pieces = 1;
+  bool constant_weights = false;
   std::string device = "cuda:0";
   std::string dtype = "bf16";
   double budget_seconds = 5;
@@ -26,6 +30,12 @@ struct Options {
 void declare(CLI::App& app, Options& options) {
   app.add_option("--device", options.device, "Where samebit runs: cuda:0, or vulkan:N for the same GPU")
       ->capture_default_str();
+  app.add_option("--cells", options.cells, "grid is --m by --weights; the others have shapes and types of their own")
+      ->check(CLI::IsMember({"grid", "models", "training"}))
+      ->capture_default_str();
+  app.add_option("--k-pieces", options.k_pieces, "Above 1, the peer is samebit's own kernel for one piece")
+      ->check(CLI::Range(1, 64));
+  app.add_flag("--constant-weights", options.constant_weights, "Tell samebit that no launch writes the weights");
   app.add_option("--m", options.rows, "Values of M")->delimiter(',')->check(CLI::PositiveNumber)->capture_default_str();
   app.add_option("--weights", options.weights, "Shapes NxK")->delimiter(',')->capture_default_str();
   app.add_option("--dtype", options.dtype)->check(CLI::IsMember({"bf16", "f16", "f32", "tf32"}))->capture_default_str();
@@ -40,14 +50,14 @@ void declare(CLI::App& app, Options& options) {
 }
 
 std::vector<Cell> cells_of(const Options& options) {
-  std::vector<Cell> cells;
-  for (const std::string& shape : options.weights) {
-    int n = 0, k = 0;
-    char more = 0;
-    if (std::sscanf(shape.c_str(), "%9dx%9d%c", &n, &k, &more) != 2 || n <= 0 || k <= 0) {
-      fail(ErrorKind::bad_input, "--weights takes shapes such as 4096x14336, not '{}'", shape);
-    }
-    for (const std::int64_t m : options.rows) cells.push_back({m, n, k});
+  const Format format = options.dtype == "tf32" ? Format::tf32 : format_of(parse_dtype(options.dtype));
+  std::vector<Cell> cells = options.cells == "models"     ? other_models()
+                            : options.cells == "training" ? training_layers()
+                                                          : grid_of(options.rows, options.weights, format);
+  for (Cell& cell : cells) {
+    cell.k_pieces = options.k_pieces;
+    cell.constant_weights = options.constant_weights;
+    if (options.k_pieces > 1) cell.peer = Peer::unsplit;
   }
   return cells;
 }
@@ -56,27 +66,29 @@ int run(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
   const std::vector<Cell> cells = cells_of(options);
-  Arena arena(Device(options.device), options.dtype == "tf32" ? Format::tf32 : format_of(parse_dtype(options.dtype)),
-              cells);
   const Selection selection{options.sweep ? !options.only_named : options.budget_seconds > 0, options.more_schedules};
-  compile_ahead(arena, cells, selection);
-  const DeviceInfo& device = arena.context().backend().info();
-  fmt::print("{} x[M,K] @ w[N,K].T on {}, {}; ready after {:.1f} s\n", options.dtype, device.model, device.toolchain,
-             elapsed());
-
   const std::string_view best = options.sweep ? "fastest" : "tuned";
-  if (!options.sweep) print_heading(best);
   std::vector<CellResult> results;
-  for (const Cell& cell : cells) {
-    if (options.sweep) {
-      print_sweep(results.emplace_back(sweep(arena, cell, selection)), options.top);
-    } else {
-      print_row(results.emplace_back(contest(arena, cell, options.budget_seconds)));
+  for (auto first = cells.begin(); first != cells.end();) {
+    const auto end = std::find_if(first, cells.end(), [&](const Cell& cell) { return cell.format != first->format; });
+    const std::vector<Cell> alike(std::exchange(first, end), end);
+    Arena arena(Device(options.device), alike);
+    compile_ahead(arena, alike, selection);
+    const DeviceInfo& device = arena.context().backend().info();
+    fmt::print("\n{} on {}, {}; ready after {:.1f} s\n", name_of(arena.format()), device.model, device.toolchain,
+               elapsed());
+    if (!options.sweep) print_heading(cells[0].peer, best);
+    for (const Cell& cell : alike) {
+      if (options.sweep) {
+        print_sweep(results.emplace_back(sweep(arena, cell, selection)), options.top);
+      } else {
+        print_row(results.emplace_back(contest(arena, cell, options.budget_seconds)));
+      }
+      if (!options.json.empty()) write_json(options.json, arena, results);
     }
-    if (!options.json.empty()) write_json(options.json, arena, results);
   }
   if (options.sweep) {
-    print_heading(best);
+    print_heading(cells[0].peer, best);
     std::ranges::for_each(results, print_row);
   }
   print_summary(results, best);

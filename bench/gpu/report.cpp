@@ -11,9 +11,7 @@
 namespace samebit::bench {
 namespace {
 
-std::string text_of(const Cell& cell) { return fmt::format("M={} N={} K={}", cell.m, cell.n, cell.k); }
-
-double ratio(const CellResult& result, const Timing& timing) { return result.cublas_seconds / timing.seconds; }
+double ratio(const CellResult& result, const Timing& timing) { return result.peer_seconds / timing.seconds; }
 
 double geometric_mean(const std::vector<CellResult>& results, Timing CellResult::*column) {
   double sum = 0;
@@ -36,22 +34,22 @@ nlohmann::json json_of(const CellResult& result, const Timing& timing) {
 
 }  // namespace
 
-void print_heading(std::string_view best) {
-  fmt::print("\n| M | N | K | cuBLAS us | default us | ratio | {0} us | ratio | {0} schedule | same bits as cuBLAS |\n",
-             best);
-  fmt::print("|--:|--:|--:|--:|--:|--:|--:|--:|---|---|\n");
+void print_heading(Peer peer, std::string_view best) {
+  fmt::print("\n| Cell | {1} us | default us | ratio | {0} us | ratio | {0} schedule | same bits as cuBLAS |\n", best,
+             name_of(peer));
+  fmt::print("|---|--:|--:|--:|--:|--:|---|---|\n");
 }
 
 void print_row(const CellResult& result) {
-  fmt::print("| {} | {} | {} | {:.1f} | {:.1f} | {:.2f} | {:.1f} | {:.2f} | {} | {}{} |\n", result.cell.m,
-             result.cell.n, result.cell.k, result.cublas_seconds * 1e6, result.untuned.seconds * 1e6,
-             ratio(result, result.untuned), result.best.seconds * 1e6, ratio(result, result.best), result.best.schedule,
+  fmt::print("| {} | {:.1f} | {:.1f} | {:.2f} | {:.1f} | {:.2f} | {} | {}{} |\n", text_of(result.cell),
+             result.peer_seconds * 1e6, result.untuned.seconds * 1e6, ratio(result, result.untuned),
+             result.best.seconds * 1e6, ratio(result, result.best), result.best.schedule,
              result.cublas_has_our_bits ? "yes" : "no", result.faults.empty() ? "" : ", FAULT");
 }
 
 void print_sweep(const CellResult& result, std::size_t most_rows) {
-  fmt::print("\n{}: cuBLAS {:.1f} us, {} schedules\n", text_of(result.cell), result.cublas_seconds * 1e6,
-             result.swept.size());
+  fmt::print("\n{}: {} {:.1f} us, {} schedules\n", text_of(result.cell), name_of(result.cell.peer),
+             result.peer_seconds * 1e6, result.swept.size());
   for (std::size_t rank = 0; rank < result.swept.size(); ++rank) {
     const Timing& timing = result.swept[rank];
     const bool is_default = timing.schedule == result.untuned.schedule;
@@ -62,7 +60,7 @@ void print_sweep(const CellResult& result, std::size_t most_rows) {
 }
 
 void print_summary(const std::vector<CellResult>& results, std::string_view best) {
-  fmt::print("\nSpeed against cuBLAS over {} cells:\n", results.size());
+  fmt::print("\nSpeed against {} over {} cells:\n", name_of(results.at(0).cell.peer), results.size());
   print_column_summary(results, "default", &CellResult::untuned);
   print_column_summary(results, best, &CellResult::best);
   for (const CellResult& result : results) {
@@ -77,7 +75,16 @@ void write_json(const std::filesystem::path& path, const Arena& arena, const std
     nlohmann::json cell{{"m", result.cell.m},
                         {"n", result.cell.n},
                         {"k", result.cell.k},
-                        {"cublas_us", result.cublas_seconds * 1e6},
+                        {"dtype", name_of(result.cell.format)},
+                        {"trans_a", result.cell.trans_a},
+                        {"trans_b", result.cell.trans_b},
+                        {"bias", result.cell.has_bias},
+                        {"k_pieces", result.cell.k_pieces},
+                        {"constant_weights", result.cell.constant_weights},
+                        {"trans_a", result.cell.trans_a},
+                        {"trans_b", result.cell.trans_b},
+                        {"peer", name_of(result.cell.peer)},
+                        {"peer_us", result.peer_seconds * 1e6},
                         {"default", json_of(result, result.untuned)},
                         {"best", json_of(result, result.best)},
                         {"cublas_has_our_bits", result.cublas_has_our_bits},
@@ -88,7 +95,6 @@ void write_json(const std::filesystem::path& path, const Arena& arena, const std
   const DeviceInfo& device = arena.context().backend().info();
   const nlohmann::json report{{"device", device.model},
                               {"compiler", device.toolchain},
-                              {"dtype", name_of(arena.format())},
                               {"default_ratio", geometric_mean(results, &CellResult::untuned)},
                               {"best_ratio", geometric_mean(results, &CellResult::best)},
                               {"cells", cells}};

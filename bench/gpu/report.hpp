@@ -10,7 +10,7 @@
 namespace samebit::bench {
 
 /// `best` names the last columns: `tuned` or `fastest`.
-void print_heading(std::string_view best);
+void print_heading(Peer peer, std::string_view best);
 void print_row(const CellResult& result);
 void print_sweep(const CellResult& result, std::size_t most_rows);
 /// Geometric means, the worst cells, and faults.
