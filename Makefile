@@ -76,7 +76,7 @@ format: $(VENV)/installed
 	$(VENV)/bin/ruff format .
 
 bench: everything $(VENV)/installed
-	$(BUILD)/bench/cpu_bench
+	$(BUILD)/bench/cpu_bench --mkl "$$(scripts/mkl.sh $(BUILD))" --json $(BUILD)/bench/cpu.json
 	$(BUILD)/bench/cpu_weights_bench
 	$(BUILD)/bench/cpu_attention_bench
 	$(TORCH)/bin/python bench/torch/conv.py $(BUILD)/bench/torch/libpeer_conv.so --device cpu

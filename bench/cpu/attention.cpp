@@ -103,10 +103,10 @@ void report(Backend& backend, const Case& sizes, bool all_schedules) {
   if (!all_schedules) schedules.resize(1);
   for (const std::string& schedule : schedules) {
     attention.check(schedule);
-    std::array<double, samples> seconds{};
+    std::array<double, default_samples> seconds{};
     for (double& sample : seconds) sample = seconds_per_call([&] { attention.run(schedule); });
     std::sort(seconds.begin(), seconds.end());
-    const double median = seconds[samples / 2];
+    const double median = seconds[default_samples / 2];
     fmt::print("| {} | {} | {} | {} | {} | {} | {:.3f} | {:.1f} | {:.1f} |\n", sizes.queries, sizes.keys,
                sizes.page_size == 0 ? "" : std::to_string(sizes.page_size), name_of(sizes.dtype),
                name_of(sizes.contract), schedule, median * 1e3, attention.operations() / median / 1e9,

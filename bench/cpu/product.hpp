@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "backends/cpu/machine.hpp"
 #include "backends/cpu/matmul.hpp"
 #include "base/error.hpp"
 #include "contract/packed_panels.hpp"
@@ -54,8 +55,10 @@ class Product {
 
   void run_ours() {
     call_.b.data = next_b();
-    cpu_matmul(call_, schedule_);
+    cpu::matmul_on(machine_, call_, schedule_);
   }
+
+  void set_threads(int threads) { machine_.threads = threads; }
 
   /// A rate counts only for the right bits.
   void check_ours() {
@@ -63,6 +66,8 @@ class Product {
     check_outputs(schedule_, [](float actual, std::uint32_t bits) { return bits_of(actual) == bits; });
   }
 
+  [[nodiscard]] Shape shape() const { return shape_; }
+  [[nodiscard]] DType dtype() const { return call_.a.dtype; }
   [[nodiscard]] const std::string& schedule() const { return schedule_; }
   [[nodiscard]] double weight_bytes() const { return static_cast<double>(b_bytes_); }
   [[nodiscard]] double gflops(double seconds) const { return 2e-9 * shape_.m * shape_.n * shape_.k / seconds; }
@@ -87,6 +92,7 @@ class Product {
   Buffer a_, b_, out_;
   MatmulCall call_;
   std::string schedule_;
+  cpu::Machine machine_ = cpu::this_machine();
 };
 
 }  // namespace samebit

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <ctime>
 #include <functional>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace samebit {
 
 using Run = std::function<void()>;
-inline constexpr int samples = 9;
+inline constexpr int default_samples = 9;
 inline constexpr double sample_seconds = 0.1;
 
 // Workers spin after a call, which would slow whoever runs next.
@@ -24,23 +25,38 @@ inline void wait_until_workers_sleep() {
 
 inline double seconds_per_call(const Run& run) {
   wait_until_workers_sleep();
+  auto start = std::chrono::steady_clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
+  // The first call wakes the workers, which only a short call would notice.
   run();
-  const auto start = std::chrono::steady_clock::now();
+  if (const double seconds = elapsed(); seconds >= sample_seconds) return seconds;
+  start = std::chrono::steady_clock::now();
   for (int calls = 1;; ++calls) {
     run();
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    if (seconds >= sample_seconds) return seconds / calls;
+    if (const double seconds = elapsed(); seconds >= sample_seconds) return seconds / calls;
   }
 }
 
 /// The median seconds of each, from interleaved samples in alternating order.
-inline std::array<double, 2> race(const std::array<Run, 2>& runs) {
-  std::array<std::array<double, samples>, 2> seconds{};
+inline std::vector<double> race(const std::vector<Run>& runs, int samples = default_samples) {
+  std::vector<std::vector<double>> seconds(runs.size());
   for (int sample = 0; sample < samples; ++sample) {
-    for (const int side : {sample % 2, 1 - sample % 2}) seconds[side][sample] = seconds_per_call(runs[side]);
+    for (std::size_t turn = 0; turn < runs.size(); ++turn) {
+      const std::size_t side = sample % 2 == 0 ? turn : runs.size() - 1 - turn;
+      seconds[side].push_back(seconds_per_call(runs[side]));
+    }
   }
-  for (auto& side : seconds) std::sort(side.begin(), side.end());
-  return {seconds[0][samples / 2], seconds[1][samples / 2]};
+  std::vector<double> medians;
+  for (std::vector<double>& side : seconds) {
+    std::sort(side.begin(), side.end());
+    medians.push_back(side[samples / 2]);
+  }
+  return medians;
+}
+
+inline std::pair<double, double> race_pair(const Run& first, const Run& second) {
+  const std::vector<double> seconds = race({first, second});
+  return {seconds[0], seconds[1]};
 }
 
 }  // namespace samebit

@@ -56,7 +56,7 @@ class PlainRead {
       : tasks_(rotation_bytes(backend) / task_bytes), memory_(backend.allocate((tasks_ + 1) * task_bytes)) {
     backend.fill(memory_.get(), std::byte{1}, (tasks_ + 1) * task_bytes);
     for (const ReadMethod& other : {ReadMethod{1, 2048}, {1, 6144}, {2, 0}, {2, 2048}, {4, 0}, {4, 1024}, {8, 0}}) {
-      const auto [best, next] = race({[&] { run(); }, [&] { run(other); }});
+      const auto [best, next] = race_pair([&] { run(); }, [&] { run(other); });
       if (next < best) method_ = other;
     }
     fmt::print("The fastest read of {} MiB has {} stream(s) a thread, and prefetches {} bytes ahead.\n",
@@ -84,7 +84,7 @@ class PlainRead {
 
 void compare_with_read(const PlainRead& read, Product product, std::string_view weights, std::string_view contract) {
   product.check_ours();
-  const auto [ours, plain] = race({[&] { product.run_ours(); }, [&] { read.run(); }});
+  const auto [ours, plain] = race_pair([&] { product.run_ours(); }, [&] { read.run(); });
   const double rate = product.weight_bytes() / ours;
   const double limit = read.bytes() / plain;
   fmt::print("| {} | {} | {} | {:.0f} | {:.1f} | {:.1f} | {:.0f}% |\n", weights, contract, product.schedule(),
@@ -98,7 +98,7 @@ void compare_batches(Backend& backend, WeightFormat format) {
     Product weight_only(backend, shape, DType::f32, {}, format);
     integer.check_ours();
     weight_only.check_ours();
-    const auto [first, second] = race({[&] { integer.run_ours(); }, [&] { weight_only.run_ours(); }});
+    const auto [first, second] = race_pair([&] { integer.run_ours(); }, [&] { weight_only.run_ours(); });
     fmt::print("| {} | {} | {:.0f} | {:.0f} |\n", packed_format(format).name, m, integer.gflops(first),
                weight_only.gflops(second));
   }
