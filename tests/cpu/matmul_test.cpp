@@ -138,6 +138,23 @@ TEST_P(EachInstructionSet, ConvertsAsTheReferenceDoes) {
   check(words, DType::f32, Format::tf32, DType::f32);
 }
 
+// Streams take whole bands of an f32 B, and leave its edges to other kernels. Each count of rows has its own code.
+TEST_P(EachInstructionSet, StreamsF32WeightsOfAnyExtent) {
+  for (const bool by_column : {false, true}) {
+    for (int m = 1; m <= 13; ++m) {
+      const Operand b{{.by_column = by_column, .padding = m % 3, .flipped = m % 4 == 0}};
+      for (const auto& [n, k] : {std::pair{64, 16}, {65, 15}, {83, 70}, {128, 160}, {70, 1110}}) {
+        const Inputs inputs({.m = m, .n = n, .k = k, .b = b});
+        const std::vector<std::byte> expected = inputs.result_of(reference_matmul);
+        for (const char* schedule : {"skinny-m48-n256-k8192", "skinny-m48-n64-k96", "packed-m12-n64-k96"}) {
+          EXPECT_TRUE(inputs.result_of(on(kernels(), 1, schedule)) == expected)
+              << m << " x " << n << " x " << k << (by_column ? " by column, " : " by row, ") << schedule;
+        }
+      }
+    }
+  }
+}
+
 TEST(CpuMatmul, EveryListedScheduleGivesTheReferencesBits) {
   const Operand weights{{.dtype = DType::bf16, .by_column = true}};
   for (const Recipe& recipe :
@@ -233,11 +250,11 @@ class SparseMatrix {
 };
 
 TEST_P(EachInstructionSet, UsesOffsetsBeyond32BitsAndTouchesNothingPastARow) {
-  constexpr int size = 37;
-  for (const bool by_column : {false, true}) {
+  // 64 is whole panels, which are read by other kernels than ragged ones are.
+  for (const auto& [size, by_column] : {std::pair{37, false}, {37, true}, {64, false}, {64, true}}) {
     const Operand operand{{.by_column = by_column}};
     const Inputs inputs({.m = size, .n = size, .k = size, .a = operand, .b = operand});
-    for (const char* schedule : {"packed-m24-n64-k32", "skinny-m48-n64-k32"}) {
+    for (const char* schedule : {"packed-m24-n64-k32", "skinny-m48-n64-k32", "skinny-m6-n64-k64"}) {
       MatmulCall call = inputs.call();
       const SparseMatrix a(call.a, size, size), b(call.b, size, size), out(call.out, size, size);
       call.a = a.view();

@@ -44,6 +44,9 @@ struct Rows {
   [[nodiscard]] float* row(std::int64_t index) const { return data + index * pitch; }
 };
 
+/// Parts of the caller's operands that are needed soon, and worth fetching meanwhile. Either may be empty.
+using Upcoming = std::array<Block, 2>;
+
 /// Continues the chains in `sums` with `depth` products each.
 struct PackedProduct {
   const float* a;  ///< Rows, `packed_pitch` apart.
@@ -51,6 +54,7 @@ struct PackedProduct {
   Rows sums;
   int rows, cols, depth;
   bool from_zero;  ///< The chains start here, and `sums` is not read.
+  Upcoming upcoming{};
 };
 
 /// The binades of some non-zero operands, as powers of two. `greatest` is infinite if an operand is not finite.

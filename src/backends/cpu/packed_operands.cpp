@@ -39,8 +39,8 @@ void PackedOperands::prepare_b(DType stored, std::int64_t count) {
   prepare(stored, b_, count, &UnitOperands::b_range);
 }
 
-void PackedOperands::multiply(Rows sums, int rows, int depth, bool from_zero) const {
-  const PackedProduct product{a_.data, b_, sums, rows, cols_, depth, from_zero};
+void PackedOperands::multiply(Rows sums, int rows, int depth, bool from_zero, const Upcoming& upcoming) const {
+  const PackedProduct product{a_.data, b_, sums, rows, cols_, depth, from_zero, upcoming};
   if (unit_) return kernels_.multiply_mma(product, *unit_);
   const Flushing flushing(flushes(arithmetic_.contract));
   kernels_.multiply_fma(product);

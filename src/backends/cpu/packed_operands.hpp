@@ -21,7 +21,7 @@ class PackedOperands {
   void prepare_a(DType stored, int rows, int depth);
   void prepare_b(DType stored, std::int64_t count);
 
-  void multiply(Rows sums, int rows, int depth, bool from_zero) const;
+  void multiply(Rows sums, int rows, int depth, bool from_zero, const Upcoming& upcoming = {}) const;
 
  private:
   void prepare(DType stored, float* values, std::int64_t count, PowerRange UnitOperands::*range);

@@ -39,21 +39,35 @@ bool skinny_has_arithmetic(const MatmulProblem& problem) {
          !needs_rounding(shape_of(problem).b_dtype, problem.arithmetic.operands);
 }
 
+// Packing pays soonest for f32, which is only copied.
+int most_skinny_rows(const MatmulProblem& problem) {
+  const Shape shape = shape_of(problem);
+  if (!problem.packed && shape.b_dtype == DType::f32) return 12;
+  return shape.b_by_column ? 16 : 24;
+}
+
+// Of a block of B with so many floats. With few rows most of the time goes into fetching B, which likes long runs.
+int packed_depth(const MatmulProblem& problem, int floats) {
+  const Shape shape = shape_of(problem);
+  const bool few_rows = shape.m <= 96;
+  if (!shape.b_by_column) return floats / (few_rows ? 1024 : 512);
+  return few_rows && problem.packed ? floats / 128 : 256;
+}
+
 Schedule default_schedule(const MatmulProblem& problem) {
   const Shape shape = shape_of(problem);
   if (problem.arithmetic.int_dot) {
     // Few rows take the weights in memory order. Many keep a step of their codes in the second-level cache.
     return {Family::integer, strip_rows, 256, shape.m <= 16 ? largest_integer.k : 4096};
   }
-  if (shape.m <= (shape.b_by_column ? 16 : 24) && skinny_has_arithmetic(problem)) {
+  if (shape.m <= most_skinny_rows(problem) && skinny_has_arithmetic(problem)) {
     // Long runs along B's contiguous axis keep the hardware's prefetcher ahead.
     return shape.b_by_column ? Schedule{Family::skinny, 48, 256, 8192} : Schedule{Family::skinny, 48, 4096, 1024};
   }
   // The emulation keeps B's powers in the cache too, and spends so long on a block that packing hardly counts.
   if (uses_matrix_unit(problem.arithmetic.contract)) return {Family::packed, 384, shape.m <= 12 ? 64 : 128, 256};
-  // With few rows most of the time goes into fetching B.
   const int floats = cached_block_floats();
-  const int k = shape.m > 96 ? 256 : shape.b_by_column ? floats / 128 : 128;
+  const int k = packed_depth(problem, floats);
   return {Family::packed, 1536, floats / k, k};
 }
 

@@ -44,7 +44,7 @@ class MatmulSteps {
     const Rows a = operands_.a();
     kernels_.pack_rows(block(call_.a, tile_.row + strip.row, k, strip.rows, depth), a);
     operands_.prepare_a(call_.a.dtype, strip.rows, depth);
-    if (!skinny_) return operands_.multiply(sums, strip.rows, depth, from_zero);
+    if (!skinny_) return operands_.multiply(sums, strip.rows, depth, from_zero, upcoming(strip, k, depth));
     const Flushing flushing(flushes(call_.arithmetic.contract));
     if (from_zero) std::fill_n(sums.data, strip.rows * sums.pitch, 0.0F);
     if (call_.packed) {
@@ -61,6 +61,34 @@ class MatmulSteps {
  private:
   [[nodiscard]] Block block(const MatrixView& view, std::int64_t row, std::int64_t col, int rows, int cols) const {
     return block_of(view, {tile_.batch, row, col, rows, cols});
+  }
+
+  [[nodiscard]] Block next_strip_of_a(Strip strip, std::int64_t k, int depth) const {
+    const int end = strip.row + strip.rows;
+    if (end < tile_.rows) return block(call_.a, tile_.row + end, k, std::min(strip_rows, tile_.rows - end), depth);
+    return block(call_.a, tile_.row, k + depth, std::min(strip_rows, tile_.rows), next_depth(k, depth));
+  }
+
+  // Each strip takes its share of the block's contiguous runs.
+  [[nodiscard]] Block share_of_next_b(Strip strip, std::int64_t k, int depth) const {
+    if (call_.packed) return {};
+    const bool by_column = call_.b.col_stride != 1;
+    const int runs = by_column ? tile_.cols : next_depth(k, depth);
+    const int first = runs * strip.row / tile_.rows;
+    const int count = runs * (strip.row + strip.rows) / tile_.rows - first;
+    return by_column ? block(call_.b, k + depth, tile_.col + first, next_depth(k, depth), count)
+                     : block(call_.b, k + depth + first, tile_.col, count, tile_.cols);
+  }
+
+  [[nodiscard]] int next_depth(std::int64_t k, int depth) const {
+    return static_cast<int>(std::min<std::int64_t>(depth, call_.k - k - depth));
+  }
+
+  [[nodiscard]] Upcoming upcoming(Strip strip, std::int64_t k, int depth) const {
+    const bool is_last = k + depth == call_.k;
+    return {next_strip_of_a(strip, k, depth),
+            is_last ? block(call_.out, tile_.row + strip.row, tile_.col, strip.rows, tile_.cols)
+                    : share_of_next_b(strip, k, depth)};
   }
 
   std::int64_t widen_b(std::int64_t k, int depth) {

@@ -11,7 +11,17 @@ void finish(Rows sums, const Epilogue& epilogue) {
     const Block& out = step.out;
     const VectorReals reals{step.flushing};
     for (int row = 0; row < out.rows; ++row) {
-      for (int col = 0; col < out.cols; col += lanes) {
+      int col = 0;
+      // The usual case, free of tests for each vector.
+      if (!step.bias && !step.c && out.col_stride == 1) {
+        const float* from = sums.row(row);
+        Element<dtype()>* to = element_at<dtype()>(out, row, 0);
+        for (const int whole = out.cols - out.cols % lanes; col < whole; col += lanes) {
+          const Floats value = reals.multiply(hn::Load(f32s, from + col), splat(step.alpha));
+          store<dtype()>(reals.add(value, hn::Zero(f32s)), to + col);
+        }
+      }
+      for (; col < out.cols; col += lanes) {
         Floats value = reals.multiply(hn::Load(f32s, sums.row(row) + col), splat(step.alpha));
         if (step.bias) value = reals.add(value, load_from(*step.bias, row, col));
         if (step.c) value = reals.fma(splat(step.beta), load_from(*step.c, row, col), value);

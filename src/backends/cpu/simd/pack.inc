@@ -34,6 +34,13 @@ void pack_rows(const Block& block, Rows to) {
   with_dtype(block.dtype, [to, width, from = block](auto dtype) HWY_ATTR {
     for (int row = 0; row < from.rows; ++row) {
       int col = 0;
+      if (from.col_stride == 1) {
+        const Element<dtype()>* line = element_at<dtype()>(from, row, 0);
+        float* packed = to.row(row);
+        const int whole = from.cols - from.cols % lanes;
+#pragma GCC unroll 4
+        for (; col < whole; col += lanes) hn::Store(load<dtype()>(line + col), f32s, packed + col);
+      }
       for (; col < from.cols; col += lanes) {
         const Floats values = load<dtype()>(element_at<dtype()>(from, row, col), from.col_stride, from.cols - col);
         hn::Store(values, f32s, to.row(row) + col);
@@ -43,9 +50,29 @@ void pack_rows(const Block& block, Rows to) {
   });
 }
 
+// For contiguous rows of f32, in whole panels.
+void copy_rows_to_panels(Block block, float* to) {
+  for (int k = 0; k < block.rows; k += band_depth) {
+    for (int col = 0; col < block.cols; col += panel_width) {
+      const float* band = element_at<DType::f32>(block, k, col);
+      float* panel = to + panel_offset(block.rows, col) + k * panel_width;
+      prefetch_band(block, k, col);
+#pragma GCC unroll 32
+      for (int i = 0; i < band_depth * panel_vectors; ++i) {
+        const float* from = band + i / panel_vectors * block.row_stride + i % panel_vectors * lanes;
+        hn::Store(hn::LoadU(f32s, from), f32s, panel + i * lanes);
+      }
+    }
+  }
+}
+
 std::int64_t pack_panels(const Block& block, float* to) {
   const int depth = round_up(block.rows, depth_step);
   const int width = round_up(block.cols, panel_width);
+  if (block.dtype == DType::f32 && block.col_stride == 1 && block.rows == depth && block.cols == width) {
+    copy_rows_to_panels(block, to);
+    return std::int64_t{depth} * width;
+  }
   for_each_square(block, depth, width, [=](int row, int col, const Square& square) HWY_ATTR {
     float* first = to + panel_offset(depth, col) + row * panel_width;
 #pragma GCC unroll 16
