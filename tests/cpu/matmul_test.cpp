@@ -143,10 +143,10 @@ TEST_P(EachInstructionSet, StreamsF32WeightsOfAnyExtent) {
   for (const bool by_column : {false, true}) {
     for (int m = 1; m <= 13; ++m) {
       const Operand b{{.by_column = by_column, .padding = m % 3, .flipped = m % 4 == 0}};
-      for (const auto& [n, k] : {std::pair{64, 16}, {65, 15}, {83, 70}, {128, 160}, {70, 1110}}) {
+      for (const auto& [n, k] : {std::pair{64, 16}, {65, 15}, {83, 70}, {7, 256}, {128, 272}, {70, 1110}}) {
         const Inputs inputs({.m = m, .n = n, .k = k, .b = b});
         const std::vector<std::byte> expected = inputs.result_of(reference_matmul);
-        for (const char* schedule : {"skinny-m48-n256-k8192", "skinny-m48-n64-k96", "packed-m12-n64-k96"}) {
+        for (const char* schedule : {"skinny-m48-n256-k8192", "skinny-m48-n64-k288", "packed-m12-n64-k96"}) {
           EXPECT_TRUE(inputs.result_of(on(kernels(), 1, schedule)) == expected)
               << m << " x " << n << " x " << k << (by_column ? " by column, " : " by row, ") << schedule;
         }
@@ -250,20 +250,24 @@ class SparseMatrix {
 };
 
 TEST_P(EachInstructionSet, UsesOffsetsBeyond32BitsAndTouchesNothingPastARow) {
-  // 64 is whole panels, which are read by other kernels than ragged ones are.
-  for (const auto& [size, by_column] : {std::pair{37, false}, {37, true}, {64, false}, {64, true}}) {
-    const Operand operand{{.by_column = by_column}};
-    const Inputs inputs({.m = size, .n = size, .k = size, .a = operand, .b = operand});
-    for (const char* schedule : {"packed-m24-n64-k32", "skinny-m48-n64-k32", "skinny-m6-n64-k64"}) {
-      MatmulCall call = inputs.call();
-      const SparseMatrix a(call.a, size, size), b(call.b, size, size), out(call.out, size, size);
-      call.a = a.view();
-      call.b = b.view();
-      call.out = out.view();
-      on(kernels(), 2, schedule)(call);
-      for (int i = 0; i < size * size; ++i) {
-        const float actual = load_element(call.out.data, DType::f32, call.out.offset(0, i / size, i % size));
-        ASSERT_EQ(bits_of(actual), reference_element(inputs.call(), 0, i / size, i % size)) << schedule;
+  // Ragged blocks, whole panels and long columns are read by different kernels.
+  for (const auto& [m, n, k] : {std::array{37, 37, 37}, {3, 64, 256}}) {
+    for (const bool by_column : {false, true}) {
+      const Operand operand{{.by_column = by_column}};
+      const Inputs inputs({.m = m, .n = n, .k = k, .a = operand, .b = operand});
+      for (const char* schedule : {"packed-m24-n64-k32", "skinny-m48-n64-k32", "skinny-m48-n64-k256"}) {
+        MatmulCall call = inputs.call();
+        const SparseMatrix a(call.a, by_column ? k : m, by_column ? m : k);
+        const SparseMatrix b(call.b, by_column ? n : k, by_column ? k : n);
+        const SparseMatrix out(call.out, m, n);
+        call.a = a.view();
+        call.b = b.view();
+        call.out = out.view();
+        on(kernels(), 2, schedule)(call);
+        for (int i = 0; i < m * n; ++i) {
+          const float actual = load_element(call.out.data, DType::f32, call.out.offset(0, i / n, i % n));
+          ASSERT_EQ(bits_of(actual), reference_element(inputs.call(), 0, i / n, i % n)) << schedule;
+        }
       }
     }
   }

@@ -16,6 +16,8 @@ class PackedOperands {
 
   [[nodiscard]] Rows a() const { return a_; }
   [[nodiscard]] float* b() const { return b_; }
+  /// Moves the rows of A on by whole cache lines, for which their pitch must have room.
+  void shift_a(int floats) { a_.data += floats; }
 
   /// These round to the contract's operands, and find the powers that a matrix unit needs.
   void prepare_a(DType stored, int rows, int depth);

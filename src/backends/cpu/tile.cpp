@@ -26,6 +26,16 @@ void write_outputs(const MatmulCall& call, const Kernels& kernels, const Tile& p
   kernels.finish(sums, epilogue);
 }
 
+// The sets of a first-level cache repeat with each page.
+constexpr int page_floats = 1024;
+
+// The floats, under a page, that put A half a page from B. Columns of B that are whole pages apart fill a set of the
+// cache as they are read, and a line of A in the same set would push one out.
+int shift_apart(const float* a, const void* b) {
+  const std::uintptr_t bytes_to_b = reinterpret_cast<std::uintptr_t>(b) - reinterpret_cast<std::uintptr_t>(a);
+  return static_cast<int>((bytes_to_b / sizeof(float) + page_floats / 2) % page_floats / depth_step * depth_step);
+}
+
 class MatmulSteps {
  public:
   MatmulSteps(const MatmulCall& call, Family family, const Kernels& kernels, const Tile& tile, int step)
@@ -34,7 +44,9 @@ class MatmulSteps {
         tile_(tile),
         skinny_(family == Family::skinny),
         operands_(kernels, call.arithmetic, tile.rows, tile.cols, skinny_ ? 0 : step,
-                  skinny_ ? pitch_for(step) : packed_pitch) {}
+                  skinny_ ? pitch_for(step + page_floats) : packed_pitch) {
+    if (skinny_) operands_.shift_a(shift_apart(operands_.a().data, call.b.data));
+  }
 
   void begin(std::int64_t k, int depth) {
     if (!skinny_) operands_.prepare_b(call_.b.dtype, widen_b(k, depth));

@@ -38,10 +38,12 @@ HWY_NOINLINE void stream_rows(Rows a, int rows, Block b, Rows sums) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Columns that are read side by side. With narrow vectors that gives several chains, and one alone would wait on each
-// result for longer than memory takes.
-constexpr int band_width = 16;
+// Vectors of columns that are read side by side. One chain of narrow vectors would be slower than memory.
+constexpr int band_vectors = lanes < 16 ? 2 : 1;
+constexpr int band_width = band_vectors * lanes;
 constexpr int most_rows_for_columns = 4;
+// Shorter columns do not repay gathering and scattering their sums.
+constexpr int least_depth_for_columns = 256;
 
 // Four floats from every fourth column, one column to each 128 bits. Loads do this half of a transpose for nothing.
 template <class Tag>
@@ -68,17 +70,47 @@ HWY_INLINE std::array<Floats, 4> load_four_rows(const float* first, std::int64_t
   return rows;
 }
 
-// Takes the chains of `lanes` columns through one cache line of each.
 template <int rows>
-HWY_INLINE void continue_through_line(Rows a, const float* b, std::int64_t stride, Floats* chains) {
+using BandChains = std::array<Floats, band_vectors * rows>;
+
+// Takes the chains of a band's vectors `first` to `last` from `begin` to `end`. The second vector is `lag` behind.
+template <int rows, int first, int last>
+HWY_INLINE void continue_band(Rows a, const Block& band, std::int64_t to_next_band, int begin, int end, int lag,
+                              BandChains<rows>& chains) {
+  const std::int64_t stride = band.col_stride;
+#pragma GCC unroll 1
+  for (int front = begin; front < end; front += line_floats) {
+    std::array<const float*, band_vectors> a_at{}, b_at{};
+#pragma GCC unroll 2
+    for (int vector = first; vector <= last; ++vector) {
+      const int k = front - vector * lag;
+      a_at[vector] = a.data + k;
+      b_at[vector] = element_at<DType::f32>(band, k, vector * lanes);
+      prefetch_streams<lanes>(b_at[vector], stride, k, band.rows, to_next_band);
+    }
 #pragma GCC unroll 4
-  for (int k = 0; k < line_floats; k += 4) {
-    const std::array<Floats, 4> four = load_four_rows(b + k, stride);
+    for (int k = 0; k < line_floats; k += 4) {
+#pragma GCC unroll 2
+      for (int vector = first; vector <= last; ++vector) {
+        const float* a_four = opaque(a_at[vector]);
+        const float* b_four = opaque(b_at[vector]);
+        const std::array<Floats, 4> four = load_four_rows(b_four, stride);
 #pragma GCC unroll 16
-    for (int i = 0; i < 4 * rows; ++i) {
-      chains[i % rows] = fused(splat(a.row(i % rows)[k + i / rows]), four[i / rows], chains[i % rows]);
+        for (int i = 0; i < 4 * rows; ++i) {
+          Floats& chain = chains[vector * rows + i % rows];
+          chain = fused(splat(a_four[i % rows * a.pitch + i / rows]), four[i / rows], chain);
+        }
+        a_at[vector] = a_four + 4;
+        b_at[vector] = b_four + 4;
+      }
     }
   }
+}
+
+HWY_INLINE void scatter(Floats values, float* to, int stride) {
+  std::array<float, lanes> elements;
+  hn::StoreU(values, f32s, elements.data());
+  for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = elements[lane];
 }
 
 // For contiguous columns of B, in whole bands and cache lines. The sums stay in registers for the whole depth.
@@ -87,25 +119,22 @@ HWY_NOINLINE void stream_columns(Rows a, int count, Block b, Rows sums) {
   if constexpr (rows > 1) {
     if (count < rows) return stream_columns<rows - 1>(a, count, b, sums);
   }
-  constexpr int vectors = band_width / lanes;
-  // Each vector of columns trails the one before, so that they use different sets of the cache whatever the stride.
-  const int lag = std::min(256, b.rows / (4 * line_floats) * line_floats);
-  for (int col = 0; col < b.cols; col += band_width) {
-    std::array<Floats, vectors * rows> chains;
-#pragma GCC unroll 16
-    for (int i = 0; i < vectors * rows; ++i) chains[i] = hn::Load(f32s, sums.row(i % rows) + col + i / rows * lanes);
-    for (int front = 0; front < b.rows + (vectors - 1) * lag; front += line_floats) {
-#pragma GCC unroll 4
-      for (int vector = 0; vector < vectors; ++vector) {
-        const int k = front - vector * lag;
-        if (k < 0 || k >= b.rows) continue;
-        const float* line = element_at<DType::f32>(b, k, col + vector * lanes);
-        prefetch_streams<lanes>(line, b.col_stride, k, b.rows, band_width * b.col_stride);
-        continue_through_line<rows>({a.data + k, a.pitch}, line, b.col_stride, &chains[vector * rows]);
-      }
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < vectors * rows; ++i) hn::Store(chains[i], f32s, sums.row(i % rows) + col + i / rows * lanes);
+  // The second vector of columns trails the first, so that they use different sets of the cache whatever the stride.
+  const int lag = band_vectors == 1 ? 0 : std::min(256, b.rows / (4 * line_floats) * line_floats);
+  // A band's columns lie far apart, and the next band has their neighbours. Each lane then reads one unbroken stream.
+  const int spread = b.cols / band_width;
+  for (int col = 0; col < spread; ++col) {
+    const Block band{element_at<DType::f32>(b, 0, col), DType::f32, 1, spread * b.col_stride, b.rows, band_width};
+    const auto sums_of = [&](int chain) { return sums.row(chain % rows) + col + chain / rows * lanes * spread; };
+    BandChains<rows> chains;
+#pragma GCC unroll 8
+    for (int i = 0; i < band_vectors * rows; ++i) chains[i] = gather<DType::f32>(sums_of(i), spread, lanes);
+    if constexpr (band_vectors == 2) continue_band<rows, 0, 0>(a, band, b.col_stride, 0, lag, lag, chains);
+    continue_band<rows, 0, band_vectors - 1>(a, band, b.col_stride, lag, b.rows, lag, chains);
+    if constexpr (band_vectors == 2)
+      continue_band<rows, 1, band_vectors - 1>(a, band, b.col_stride, b.rows, b.rows + lag, lag, chains);
+#pragma GCC unroll 8
+    for (int i = 0; i < band_vectors * rows; ++i) scatter(chains[i], sums_of(i), spread);
   }
 }
 #endif
@@ -125,7 +154,7 @@ Extent multiply_streams(Rows a, int rows, const Block& b, Rows sums) {
     return {corner.rows, corner.cols};
   }
 #if HWY_TARGET != HWY_SCALAR
-  if (b.row_stride == 1 && rows <= most_rows_for_columns) {
+  if (b.row_stride == 1 && rows <= most_rows_for_columns && b.rows >= least_depth_for_columns) {
     corner.cols -= b.cols % band_width;
     stream_columns(a, rows, corner, sums);
     return {corner.rows, corner.cols};

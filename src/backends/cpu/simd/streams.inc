@@ -4,16 +4,22 @@ constexpr int line_floats = cache_line / sizeof(float);
 // In floats along a stream. The hardware's prefetcher stops at each page, and this carries a stream across.
 constexpr int stream_lead = 4 * line_floats;
 
+// Hides where a value came from. GCC would otherwise keep a pointer for each load of an unrolled loop, on the stack.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Fetches one line from each of `count` runs of `length` floats, ahead of `position`. Near their end, that is the
-// start of the runs `next` floats on, which may lie past the data: hence the integer address.
+// start of the runs `next` floats on, which may lie past the data, where a prefetch has no effect.
 template <int count>
 HWY_INLINE void prefetch_streams(const float* first, std::int64_t stride, int position, int length, std::int64_t next) {
   const std::int64_t lead = position + stream_lead < length ? stream_lead : stream_lead - length + next;
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(first) + lead * sizeof(float);
+  const auto* ahead =
+      opaque(reinterpret_cast<const float*>(reinterpret_cast<std::uintptr_t>(first) + lead * sizeof(float)));
 #pragma GCC unroll 16
-  for (int i = 0; i < count; ++i) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + i * stride * sizeof(float)));
-  }
+  for (int i = 0; i < count; ++i) __builtin_prefetch(ahead + i * stride);
 }
 
 // As many rows as the first-level cache has ways, since a stride that is a power of two puts them all in one set.
