@@ -46,12 +46,16 @@ int most_skinny_rows(const MatmulProblem& problem) {
   return shape.b_by_column ? 16 : 24;
 }
 
-// Of a block of B with so many floats. With few rows most of the time goes into fetching B, which likes long runs.
-int packed_depth(const MatmulProblem& problem, int floats) {
+Schedule default_packed(const MatmulProblem& problem) {
   const Shape shape = shape_of(problem);
+  const int floats = cached_block_floats();
+  const auto of_depth = [&](int k) { return Schedule{Family::packed, largest_packed.m, floats / k, k}; };
+  // With few rows most of the time goes into fetching B, which likes long runs.
   const bool few_rows = shape.m <= 96;
-  if (!shape.b_by_column) return floats / (few_rows ? 1024 : 512);
-  return few_rows && problem.packed ? floats / 128 : 256;
+  if (shape.b_by_column) return of_depth(few_rows && problem.packed ? floats / 128 : 256);
+  if (few_rows) return of_depth(floats / largest_packed.n);
+  // Short runs cost more than a block that spills into the next cache.
+  return floats / 256 >= 512 ? of_depth(256) : Schedule{Family::packed, largest_packed.m, largest_packed.n, 256};
 }
 
 Schedule default_schedule(const MatmulProblem& problem) {
@@ -66,9 +70,7 @@ Schedule default_schedule(const MatmulProblem& problem) {
   }
   // The emulation keeps B's powers in the cache too, and spends so long on a block that packing hardly counts.
   if (uses_matrix_unit(problem.arithmetic.contract)) return {Family::packed, 384, shape.m <= 12 ? 64 : 128, 256};
-  const int floats = cached_block_floats();
-  const int k = packed_depth(problem, floats);
-  return {Family::packed, 1536, floats / k, k};
+  return default_packed(problem);
 }
 
 std::vector<Schedule> candidates(const MatmulProblem& problem) {
