@@ -81,7 +81,7 @@ void run_packed_matmul(nb::handle out, nb::handle left, nb::handle words, std::s
 /// The tensors and settings are in the order of the op's table, and the last tensor is an output that is present.
 void run_rows(std::string_view name, const nb::tuple& tensors, const nb::tuple& settings, const std::string& schedule) {
   const RowOpInfo* info = find_row_op(name);
-  if (info == nullptr || tensors.size() == 0 || tensors.size() > info->tensors.size() ||
+  if (info == nullptr || tensors.empty() || tensors.size() > info->tensors.size() ||
       settings.size() > info->settings.size()) {
     fail(ErrorKind::internal, "no row op {} takes {} tensors and {} settings", name, tensors.size(), settings.size());
   }

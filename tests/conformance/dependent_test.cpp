@@ -1,4 +1,5 @@
 // A launch may start before the one ahead of it has ended. Whatever that one writes or still reads must be safe.
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>
@@ -101,7 +102,8 @@ void check_chain(const Device& device, Chain chain, std::vector<Bits> (Chain::*r
   const std::vector<Bits> expected = (chain.*results)(Device("cpu"));
   const Tensor x(nullptr, DType::bf16, {chain.rows, chain.width}), w(nullptr, DType::bf16, {chain.width, chain.width});
   std::vector<std::string> schedules = matmul_schedules(device, x, w.transposed(), x, chain.options);
-  std::ranges::stable_partition(schedules, [](const auto& name) { return name.find("-early") != std::string::npos; });
+  std::stable_partition(schedules.begin(), schedules.end(),
+                        [](const auto& name) { return name.find("-early") != std::string::npos; });
   schedules.resize(std::min(schedules.size(), most_schedules));
   for (const std::string& schedule : schedules) {
     chain.options.schedule = schedule;
