@@ -172,7 +172,8 @@ class Space {
     for (const int n : {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256}) {
       add_wgmma_tile({64, n, 4, 1});
       if (n >= 48) add_wgmma_tile({128, n, 8, 1});
-      if (n >= 96) add_wgmma_tile({192, n, 12, 1});
+      // Thirteen warps have 128 registers each, which a wider tile and the loads of c would exceed.
+      if (n >= 96 && (n < 128 || !problem_.c)) add_wgmma_tile({192, n, 12, 1});
       if (n >= 96) add_wgmma_tile({256, n, 8, 1});
     }
     for (const int m : {8, 16, 32, 64}) {
