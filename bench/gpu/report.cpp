@@ -81,8 +81,6 @@ void write_json(const std::filesystem::path& path, const Arena& arena, const std
                         {"bias", result.cell.has_bias},
                         {"k_pieces", result.cell.k_pieces},
                         {"constant_weights", result.cell.constant_weights},
-                        {"trans_a", result.cell.trans_a},
-                        {"trans_b", result.cell.trans_b},
                         {"peer", name_of(result.cell.peer)},
                         {"peer_us", result.peer_seconds * 1e6},
                         {"default", json_of(result, result.untuned)},

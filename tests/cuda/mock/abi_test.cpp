@@ -62,6 +62,7 @@ static_assert(pointer_buffer_id == CU_POINTER_ATTRIBUTE_BUFFER_ID);
 static_assert(pointer_range_start == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR);
 static_assert(pointer_range_bytes == CU_POINTER_ATTRIBUTE_RANGE_SIZE);
 static_assert(launch_cluster_dimension == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+static_assert(launch_programmatic_stream_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 
 constexpr bool same(Attribute ours, CUdevice_attribute theirs) { return static_cast<int>(ours) == theirs; }
 static_assert(same(Attribute::multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
