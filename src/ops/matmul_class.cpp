@@ -19,7 +19,7 @@ std::string matmul_tuning_class(const MatmulProblem& problem) {
                   problem.batch, bucket_text(problem.m), problem.n, problem.k, layout_text(problem.a),
                   layout_text(problem.b), layout_text(problem.out), describe(problem.bias), describe(problem.c),
                   name_of(arithmetic.contract), name_of(arithmetic.operands), arithmetic.k_pieces);
-  if (problem.packed) text += fmt::format(" weights={}", packed_format(*problem.packed).name);
+  if (problem.packed) text += fmt::format(" weights={}", packed_format_of(problem).name);
   if (arithmetic.int_dot) text += " int_dot=1";
   if (problem.norm) text += " norm=" + layout_text(*problem.norm);
   return text;

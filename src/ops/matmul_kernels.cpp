@@ -99,9 +99,8 @@ Work MatmulKernels::work(const MatmulProblem& problem, std::string_view /*schedu
   const auto bytes_of = [&](std::int64_t rows, std::int64_t cols, DType dtype) {
     return batch * static_cast<double>(rows * cols) * size_of(dtype);
   };
-  const double weights = problem.packed
-                             ? 4 * static_cast<double>(packed_format(*problem.packed).words(problem.n, problem.k))
-                             : bytes_of(problem.k, problem.n, problem.b.dtype);
+  const double weights = problem.packed ? 4 * static_cast<double>(packed_format_of(problem).words(problem.n, problem.k))
+                                        : bytes_of(problem.k, problem.n, problem.b.dtype);
   const double flops = 2 * batch * static_cast<double>(problem.m * problem.n) * static_cast<double>(problem.k);
   return {.flops = flops,
           .padded_flops = flops,

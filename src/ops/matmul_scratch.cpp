@@ -22,7 +22,7 @@ using Shape = ScratchMatrix::Shape;
 Shape shape_of_a(const MatmulProblem& problem) { return {problem.batch, problem.m, problem.k, problem.a}; }
 Shape shape_of_b(const MatmulProblem& problem) {
   if (!problem.packed) return {problem.batch, problem.k, problem.n, problem.b};
-  return {1, 1, packed_format(*problem.packed).words(problem.n, problem.k), {DType::i32}};
+  return {1, 1, packed_format_of(problem).words(problem.n, problem.k), {DType::i32}};
 }
 Shape shape_of_norm_weight(const MatmulProblem& problem) { return {1, 1, problem.k, *problem.norm}; }
 Shape shape_of_out(const MatmulProblem& problem) { return {problem.batch, problem.m, problem.n, problem.out}; }

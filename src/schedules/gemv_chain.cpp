@@ -20,7 +20,7 @@ class Chain : public GemvStep {
         config_(frame.config),
         staged_(code.kernel().region({"staged", DType::f32, config_.m * config_.lanes, config_.k, 1, 0, 16})) {
     if (frame.problem.packed)
-      reader_.emplace(packed_format(*frame.problem.packed), frame.in.b, config_.k / block_depth, frame.outputs);
+      reader_.emplace(packed_format_of(frame.problem), frame.in.b, config_.k / block_depth, frame.outputs);
   }
 
   [[nodiscard]] int span() const override { return 1; }

@@ -24,10 +24,10 @@ int registers_of(const GemvConfig& config, const MatmulProblem& problem) {
     const int width = config.mma ? 2 : outputs;
     return for_addresses + Activations::registers(problem, activations_of(problem, config)) + 17 + totals +
            tokens * (outputs + 2 * width + 5) + 5 * width +
-           outputs * PanelWords::words_per_row(packed_format(*problem.packed), config.mma);
+           outputs * PanelWords::words_per_row(packed_format_of(problem), config.mma);
   }
   const int weights = problem.packed
-                          ? BlockReader(packed_format(*problem.packed), 0, config.k / block_depth, outputs).registers()
+                          ? BlockReader(packed_format_of(problem), 0, config.k / block_depth, outputs).registers()
                           : config.k * outputs / config.vector * ceil_div(config.vector * size_of(problem.b.dtype), 4);
   return for_addresses + Activations::registers(problem, activations_of(problem, config)) + weights +
          (tokens + 1) * outputs + 4 * tokens + (config.gathers() ? config.lanes : 0);
@@ -144,7 +144,7 @@ double estimated_cycles(const GemvConfig& config, const MatmulProblem& problem, 
                                                       target.shared_bytes / shared_bytes_of(config, problem)),
                                              1, each);
   const double weight_bytes =
-      problem.packed ? 4.0 * packed_format(*problem.packed).slots() / panel_depth : size_of(problem.b.dtype);
+      problem.packed ? 4.0 * packed_format_of(problem).slots() / panel_depth : size_of(problem.b.dtype);
 
   const double issuing = each * rounds * instructions / threads_per_cycle;
   const double waiting =

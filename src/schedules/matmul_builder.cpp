@@ -107,7 +107,7 @@ class ProductKernel {
                               .caching = caching});
     }
     if (!config_.direct) return fill_with_decoded(kernel_, problem_, design_, in_, b_, tile_.n, k, end);
-    const int slots = packed_format(*problem_.packed).slots();
+    const int slots = packed_format_of(problem_).slots();
     const GlobalTile panels{.tensor = "b",
                             .origin = {tile_.n / panel_rows, k / panel_depth * slots, 0},
                             .row_axis = 1,

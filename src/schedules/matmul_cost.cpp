@@ -144,7 +144,7 @@ double estimated_seconds(const MatmulDesign& design, const MatmulProblem& proble
 
   const double size = size_of(design.tiling.instruction->operands);
   const double a_size = config.keeps_a() ? 0 : size;
-  const double b_size = problem.packed ? 4.0 * packed_format(*problem.packed).slots() / panel_depth : size;
+  const double b_size = problem.packed ? 4.0 * packed_format_of(problem).slots() / panel_depth : size;
   const double a_bytes =
       m / std::ceil(m / config.m) * a_size * waste_of(design.a, design.a.transposed ? problem.m : problem.k, rates);
   const double b_bytes =

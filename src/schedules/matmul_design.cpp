@@ -271,7 +271,7 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
     own_shared_bytes = Activations::shared_bytes(problem, activations());
   }
   if (problem.packed && config.direct) {
-    const PackedFormat& format = packed_format(*problem.packed);
+    const PackedFormat& format = packed_format_of(problem);
     b = route_of_panels(format, config);
     depth = block_depth;
     // wgmma's two operands, and the words of a panel.
@@ -279,7 +279,7 @@ MatmulDesign::MatmulDesign(const MatmulProblem& problem, const MatmulConfig& con
     own_registers += rows * (PanelWords::words_per_row(format, true) + (config.swap ? 8 : 0));
   } else if (problem.packed) {
     b.accesses = ceil_div(config.n * config.k / block_depth, warps() * warp_size);
-    own_registers += BlockReader(packed_format(*problem.packed), 0, b.accesses, 1).registers() + 8;
+    own_registers += BlockReader(packed_format_of(problem), 0, b.accesses, 1).registers() + 8;
   }
   if (config.parked) {
     parked = {"parked_sums", DType::f32, sums_per_thread() / 4, 4 * config.warps() * warp_size};

@@ -68,7 +68,7 @@ MatmulInterface::MatmulInterface(const MatmulProblem& problem, const MatmulConfi
   if (problem.norm) eps = declare(declared, ir::Scalar{"eps", ir::Type::f32});
 
   a = declare(declared, matrices("a", problem.a, Use::input, {a_batch, m, k}, 2));
-  b = declare(declared, problem.packed ? panels(packed_format(*problem.packed), n, k, config.direct)
+  b = declare(declared, problem.packed ? panels(packed_format_of(problem), n, k, config.direct)
                                        : matrices("b", problem.b, Use::input, {b_batch, k, n}, 1));
   declared.tensors.back().is_constant = config.eager;
   out = declare(declared, matrices("out", problem.out, Use::output, {batch, m, n}, -1));
