@@ -90,8 +90,8 @@ TEST_P(OwnKernels, AVariantMayWaitForItsStream) {
   };
   const VariantResult result = variants().add("slow", slow_product()).add("waits", waits).run(out(), stream());
   const VariantTiming& waiting = result.timings.at(1);
-  EXPECT_EQ(result.winner, "waits") << "verdict " << static_cast<int>(waiting.verdict) << " after " << waiting.seconds
-                                    << " s, against " << result.timings.at(0).seconds << " s: " << waiting.detail;
+  EXPECT_EQ(result.winner, "waits") << name_of(waiting.verdict) << " after " << waiting.seconds << " s, against "
+                                    << result.timings.at(0).seconds << " s: " << waiting.detail;
   EXPECT_EQ(take_output(), expected);
 }
 
