@@ -34,7 +34,7 @@ std::vector<Cell> grid_of(const std::vector<std::int64_t>& rows, const std::vect
   return cells;
 }
 
-std::vector<Cell> other_models() {
+std::vector<Cell> other_models(std::uint32_t seed) {
   struct Model {
     std::int64_t width, hidden, keys, vocabulary;
   };
@@ -51,7 +51,7 @@ std::vector<Cell> other_models() {
                                           {5120, 13824, 5120, 32000},
                                           {8192, 28672, 1024, 128256}}};
   // The engine's own words are the same in every library; a distribution's are not.
-  std::mt19937 random(1);  // NOLINT(cert-*)
+  std::mt19937 random(seed);
   std::vector<Cell> cells;
   for (int index = 0; index < 40; ++index) {
     const auto [width, hidden, keys, vocabulary] = models.at(random() % models.size());

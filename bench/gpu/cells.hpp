@@ -32,7 +32,7 @@ std::vector<Cell> grid_of(const std::vector<std::int64_t>& rows, const std::vect
                           Format format);
 
 /// Seeded shapes of other models, at batches that are no power of two, in both half types, with and without a bias.
-std::vector<Cell> other_models();
+std::vector<Cell> other_models(std::uint32_t seed);
 /// Layers with their weights as [K, N], each with its two gradient products.
 std::vector<Cell> training_layers();
 

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <cstdio>
+#include <optional>
 #include <utility>
 
 #include "base/error.hpp"
@@ -15,6 +16,7 @@ struct Options {
   std::vector<std::int64_t> rows{1, 16, 64, 256, 1024, 8192};
   std::vector<std::string> weights{"6144x4096", "4096x4096", "28672x4096", "4096x14336", "1024x4096"};
   std::string cells = "grid";
+  std::optional<std::uint32_t> seed;
   int k_pieces = 1;
   bool constant_weights = false;
   std::string device = "cuda:0";
@@ -33,6 +35,7 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--cells", options.cells, "grid is --m by --weights; the others have shapes and types of their own")
       ->check(CLI::IsMember({"grid", "models", "training"}))
       ->capture_default_str();
+  app.add_option("--seed", options.seed, "Which draw of --cells models; 1 unless given");
   app.add_option("--k-pieces", options.k_pieces, "Above 1, the peer is samebit's own kernel for one piece")
       ->check(CLI::Range(1, 64));
   app.add_flag("--constant-weights", options.constant_weights, "Tell samebit that no launch writes the weights");
@@ -50,8 +53,9 @@ void declare(CLI::App& app, Options& options) {
 }
 
 std::vector<Cell> cells_of(const Options& options) {
+  if (options.seed && options.cells != "models") fail(ErrorKind::bad_input, "--seed needs --cells models");
   const Format format = options.dtype == "tf32" ? Format::tf32 : format_of(parse_dtype(options.dtype));
-  std::vector<Cell> cells = options.cells == "models"     ? other_models()
+  std::vector<Cell> cells = options.cells == "models"     ? other_models(options.seed.value_or(1))
                             : options.cells == "training" ? training_layers()
                                                           : grid_of(options.rows, options.weights, format);
   for (Cell& cell : cells) {
