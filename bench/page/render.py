@@ -25,7 +25,7 @@ TABLES: dict[str, Callable[[Measured[Any]], str]] = {
     "matmul": tables_matmul.grid,
     "matmul-constant": tables_matmul.grid,
     "matmul-models": tables_matmul.untuned_list,
-    "matmul-unseen": tables_matmul.untuned_list,
+    "matmul-unseen": tables_matmul.sorted_tuned_list,
     "matmul-training": tables_matmul.tuned_list,
     "matmul-pieces": tables_matmul.tuned_list,
     "matmul-f32": tables_matmul.tuned_list,

@@ -47,7 +47,7 @@ RUNS = (
     matmul("matmul", "--budget 1.5"),
     matmul("matmul-constant", "--constant-weights --budget 0.6"),
     matmul("matmul-models", "--cells models --budget 0"),
-    matmul("matmul-unseen", "--cells models --seed 2 --budget 0"),
+    matmul("matmul-unseen", "--cells models --seed 2 --budget 0.5"),
     matmul("matmul-training", "--cells training --budget 1"),
     matmul("matmul-pieces", "--weights 4096x14336 --k-pieces 8 --budget 1"),
     matmul("matmul-f32", "--dtype f32 --weights 4096x4096 --m 1,64,256,4096 --budget 1"),

@@ -77,6 +77,7 @@ SUITES = (
     Suite("the same, tuned, with constant weights", "cuBLAS", "with-constant-weights", "matmul-constant", tuned),
     Suite("16-bit matmul, other models' shapes", "cuBLASLt", "other-models", "matmul-models", untuned),
     Suite("the same, a second draw", "cuBLASLt", "a-second-draw", "matmul-unseen", untuned),
+    Suite("the second draw, tuned", "cuBLASLt", "a-second-draw", "matmul-unseen", tuned),
     Suite("bf16 training layers, tuned", "cuBLAS", "training-layers", "matmul-training", tuned, False),
     Suite("bf16 matmul in 8 pieces of K, tuned", "one piece", "k-in-pieces", "matmul-pieces", tuned, False),
     Suite("f32 matmul, tuned", "cuBLAS", "f32-and-tf32", "matmul-f32", tuned, False),

@@ -1,5 +1,7 @@
 """The tables of products on a GPU."""
 
+from dataclasses import replace
+
 from .cells import Matmul, Packed
 from .markdown import code, number, percent, pivot, speed, table, text
 from .scores import Measured
@@ -41,9 +43,13 @@ def problem_of(cell: Matmul) -> list[str]:
     return [f"{cell.m} x {weights_of(cell)}", text(cell.dtype + "".join(notes)), number(cell.peer_us)]
 
 
+def by_shape(run: Measured[Matmul]) -> list[Matmul]:
+    return sorted(run.cells, key=lambda cell: (cell.m, cell.n, cell.k))
+
+
 def untuned_list(run: Measured[Matmul]) -> str:
     rows = []
-    for cell in sorted(run.cells, key=lambda cell: (cell.m, cell.n, cell.k)):
+    for cell in by_shape(run):
         score = run.score(cell, cell.default_us)
         rows.append([*problem_of(cell), number(cell.default_us), speed(score.speed), percent(score.roofline)])
     return table(["M x N x K", "Operands", "Peer, µs", "Default, µs", "Speed", "Roofline"], rows)
@@ -70,6 +76,10 @@ def tuned_list(run: Measured[Matmul]) -> str:
         "Tuned schedule",
     ]
     return table(headings, rows)
+
+
+def sorted_tuned_list(run: Measured[Matmul]) -> str:
+    return tuned_list(replace(run, cells=by_shape(run)))
 
 
 def contract_of(cell: Packed) -> str:
